@@ -6,8 +6,8 @@ from setuptools import Extension, setup
 
 stable = sys.version_info >= (3, 11)  # the stable ABI, which serves every later Python, had no buffers before
 resample = Extension(
-    "urma._resample",
-    ["urma/_resample.c"],
+    "urma.data._resample",
+    ["urma/data/_resample.c"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if stable else [],
     extra_compile_args=["-O3"],
     optional=True,  # with no C compiler the install goes on, and Pillow gives the same bytes more slowly

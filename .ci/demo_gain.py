@@ -10,9 +10,9 @@ from urma.adapt.models.model import load_model
 from urma.benchmarks.demo.streets import CLASSES, SOURCE, TARGET
 from urma.benchmarks.demo.walkthrough import DATA, PICTURE
 from urma.benchmarks.measure import confusions
-from urma.data import find_city
-from urma.runs import Run
-from urma.scores import mean_iou
+from urma.data.datasets import find_city
+from urma.metrics.scores import mean_iou
+from urma.runs.folder import Run
 
 MARGIN = 4  # of mIoU
 

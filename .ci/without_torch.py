@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from urma.images import read_frame
-from urma.runs import open_run
+from urma.data.images import read_frame
+from urma.runs.folder import open_run
 from urma.runtime import Segmenter
 
 assert importlib.util.find_spec("torch") is None, "torch is installed, so this shows nothing"

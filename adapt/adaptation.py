@@ -33,12 +33,12 @@ from urma.adapt.state.features import keep_features
 from urma.adapt.state.lifecycle import Plan, RunOptions, Start, carry_out
 from urma.adapt.state.resume import compute_for, located, recalled
 from urma.adapt.teachers import footage_of
+from urma.data.images import Size, SizeLike, parse_size
+from urma.data.pairs import files_of
 from urma.errors import UsageError
-from urma.files import StrPath, sha256
-from urma.images import Size, SizeLike, parse_size
-from urma.pairs import files_of
-from urma.progress import log
-from urma.runs import Run, find_resumable
+from urma.runs.folder import Run, find_resumable
+from urma.system.files import StrPath, sha256
+from urma.system.progress import log
 
 
 def adapt(

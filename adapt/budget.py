@@ -13,18 +13,18 @@ from typing import Any
 
 import torch
 
-from urma import hardware
 from urma.adapt.models.model import Model
 from urma.adapt.models.students import Candidate, build_student, candidates, operations
 from urma.adapt.settings import check_number
 from urma.adapt.state.resume import located, model_hashes
 from urma.adapt.teachers import Teacher
-from urma.classes import Classes
+from urma.data.classes import Classes
+from urma.data.images import Frame, Size, resize_frame
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath
-from urma.images import Frame, Size, resize_frame
-from urma.progress import log
-from urma.timings import Timing, read_timings
+from urma.metrics.timings import Timing, read_timings
+from urma.system import hardware
+from urma.system.files import StrPath
+from urma.system.progress import log
 
 MARGIN = 1.05  # for the noise of timing, and for the few layers that an INT8 export may leave in fp32
 _TIMER = "urma.benchmarks.candidates:timer"  # by name, since it needs the later stages and they need this one

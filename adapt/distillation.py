@@ -31,10 +31,10 @@ from urma.adapt.state.lifecycle import Plan, RunOptions, Start, carry_out
 from urma.adapt.state.resume import compute_for, model_hashes, recalled
 from urma.adapt.teachers import Teacher, find_teacher
 from urma.adapt.teaching import teach
+from urma.data.images import Size, SizeLike, parse_size
 from urma.errors import InputError, UsageError
-from urma.files import StrPath, sha256
-from urma.images import Size, SizeLike, parse_size
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import StrPath, sha256
 
 _MOST_LENGTHS = 4  # of an adaptation's default steps
 _BESIDE_REFERENCE = 0.85  # of the steps

@@ -12,7 +12,6 @@ from typing import Any
 import tomli_w
 import torch
 
-from urma import cityscapes
 from urma.adapt.data.frames import Frames, Sampling, spread, survey, working_size
 from urma.adapt.models import heads
 from urma.adapt.models.checkpoints import Weights, flush_tiny_weights, load_weights, read_weights
@@ -28,12 +27,13 @@ from urma.adapt.models.outputs import main_output, maps_in
 from urma.adapt.preprocessing.candidates import SOLVED
 from urma.adapt.preprocessing.ranking import Ranked, Trial, rank
 from urma.adapt.preprocessing.sheet import contact_sheet
-from urma.classes import MAX_CLASSES, Classes, load_classes
+from urma.data import cityscapes
+from urma.data.classes import MAX_CLASSES, Classes, load_classes
+from urma.data.folders import find_footage, is_video
+from urma.data.images import Size, SizeLike, parse_size, write_image
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath, existing_file, write_bytes
-from urma.folders import find_footage, is_video
-from urma.images import Size, SizeLike, parse_size, write_image
-from urma.progress import log
+from urma.system.files import StrPath, existing_file, write_bytes
+from urma.system.progress import log
 
 _FRAMES, _AREA = 6, 288 * 192
 _CLOSE = 2  # in cost: the likelier is at most e² times as likely

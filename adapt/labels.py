@@ -18,17 +18,17 @@ from urma.adapt.models.sources import is_run
 from urma.adapt.settings import DEFAULT_METHOD, SettingChanges, Settings
 from urma.adapt.state.features import reuse_features
 from urma.adapt.state.resume import located, recalled
-from urma.annotations import LabelledFrame, read_annotations
-from urma.annotations.archives import as_given
-from urma.classes import Classes
+from urma.data.annotations import LabelledFrame, read_annotations
+from urma.data.annotations.archives import as_given
+from urma.data.classes import Classes
+from urma.data.folders import is_image
+from urma.data.images import read_frame
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath
-from urma.folders import is_image
-from urma.images import read_frame
-from urma.lineage import continued
-from urma.prefetch import prefetch
-from urma.progress import log, track
-from urma.runs import Run, open_run
+from urma.runs.folder import Run, open_run
+from urma.runs.lineage import continued
+from urma.system.files import StrPath
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
 
 Verdict = dict[str, Any]
 

@@ -14,7 +14,7 @@ from urma.adapt.guard.evidence import gather_evidence
 from urma.adapt.guard.verdict import verdict_on
 from urma.adapt.methods.reference import Reference
 from urma.adapt.models.checkpoints import write_weights
-from urma.data import Pair
+from urma.data.datasets import Pair
 
 
 def self_train(

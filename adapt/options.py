@@ -21,10 +21,10 @@ from urma.adapt.settings import (
 from urma.adapt.state.active_run import ActiveRun
 from urma.adapt.state.resume import located, model_hashes, recalled
 from urma.errors import UsageError
-from urma.files import StrPath, sha256
-from urma.lineage import keep_first_source
-from urma.progress import log
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.runs.lineage import keep_first_source
+from urma.system.files import StrPath, sha256
+from urma.system.progress import log
 
 
 class LoadedSource(NamedTuple):

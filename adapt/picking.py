@@ -11,13 +11,13 @@ from urma.adapt.picks import candidates
 from urma.adapt.picks.folder import Picked, add_round, picked_images
 from urma.adapt.picks.pool import survey
 from urma.adapt.teachers import footage_of
-from urma.annotations import read_annotations
+from urma.data.annotations import read_annotations
+from urma.data.folders import is_image
 from urma.errors import UsageError
-from urma.files import StrPath
-from urma.folders import is_image
-from urma.locks import holding
-from urma.progress import log, track
-from urma.runs import open_run
+from urma.runs.folder import open_run
+from urma.runs.locks import holding
+from urma.system.files import StrPath
+from urma.system.progress import log, track
 
 MOST = 500  # frames in one call
 

@@ -27,14 +27,14 @@ from urma.adapt.preprocessing.check import preprocessing_doubt
 from urma.adapt.settings import DEFAULT_METHOD, DINOV2, DISTILLING, METHODS, Settings, flag
 from urma.adapt.state.resume import located, recalled
 from urma.adapt.teachers import Teacher, find_teacher
-from urma.data import Pair
+from urma.data.datasets import Pair
+from urma.data.images import Size, SizeLike, parse_size
+from urma.data.pairs import files_of
 from urma.errors import UsageError, listing
-from urma.files import StrPath, sha256
-from urma.images import Size, SizeLike, parse_size
-from urma.pairs import files_of
-from urma.progress import log
-from urma.runs import Run
-from urma.timings import Timing
+from urma.metrics.timings import Timing
+from urma.runs.folder import Run
+from urma.system.files import StrPath, sha256
+from urma.system.progress import log
 
 SETTINGS = DISTILLING.changed({"reference": DINOV2, "judge": "reference"})
 _OWN_NETWORK = "batch_norm", "bn_amount", "only_norms", "frozen", "anchor", "guard"

@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 from typing_extensions import Unpack
 
 from urma.errors import UsageError, listing, suggestion
-from urma.files import StrPath
+from urma.system.files import StrPath
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 MAX_STEPS = 10_000_000

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from urma.classes import Classes
-from urma.images import Frame, Labels
-from urma.labels import paint
+from urma.data.classes import Classes
+from urma.data.images import Frame, Labels
+from urma.data.labels import paint
 
 _ENTRY = 128, 20  # of the legend, in pixels
 _CAPTION, _GAP = 20, 4

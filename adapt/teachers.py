@@ -12,12 +12,12 @@ from urma.adapt.models.sources import is_run
 from urma.adapt.options import Source
 from urma.adapt.settings import DINOV2
 from urma.adapt.state.resume import located, recalled
+from urma.data.images import Size, parse_size
 from urma.errors import InputError
-from urma.files import write_bytes
-from urma.images import Size, parse_size
-from urma.lineage import keep_first_source
-from urma.progress import log
-from urma.runs import Run, open_run
+from urma.runs.folder import Run, open_run
+from urma.runs.lineage import keep_first_source
+from urma.system.files import write_bytes
+from urma.system.progress import log
 
 
 @dataclass(frozen=True)

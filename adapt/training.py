@@ -8,7 +8,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from urma import cityscapes
 from urma.adapt.data.augmentation import random_view
 from urma.adapt.data.frames import Frames, survey, working_size
 from urma.adapt.engine import distributed
@@ -36,15 +35,16 @@ from urma.adapt.state.active_run import ActiveRun
 from urma.adapt.state.checkpointing import state_file
 from urma.adapt.state.lifecycle import Plan, RunOptions, Start, carry_out
 from urma.adapt.state.resume import compute_for, located, model_hashes, recalled
-from urma.classes import IGNORE, Classes
-from urma.data import Pair, find_city
+from urma.data import cityscapes
+from urma.data.classes import IGNORE, Classes
+from urma.data.datasets import Pair, find_city
+from urma.data.images import Frame, Labels, Size, SizeLike, parse_size, resize_frame, resize_labels
+from urma.data.pairs import files_of
 from urma.errors import InputError, UsageError, suggestion
-from urma.files import StrPath, sha256
-from urma.images import Frame, Labels, Size, SizeLike, parse_size, resize_frame, resize_labels
-from urma.pairs import files_of
-from urma.prefetch import prefetch
-from urma.progress import track
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import StrPath, sha256
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 _SCALES = 0.75, 1.5
 

@@ -7,7 +7,6 @@ from datetime import datetime, timezone
 from functools import reduce
 from pathlib import Path
 
-from urma import hardware
 from urma.benchmarks.class_sets import ClassSet, common_classes
 from urma.benchmarks.entrants import describe_hardware
 from urma.benchmarks.footprint import Footprint, footprint
@@ -34,10 +33,11 @@ from urma.benchmarks.splits import (
 from urma.benchmarks.standings import disagreements, gains, standings
 from urma.benchmarks.subject import Subject, open_subjects, report_folder
 from urma.errors import InputError
-from urma.files import StrPath, several, write_json
-from urma.locks import holding
-from urma.progress import log, track
+from urma.runs.locks import holding
 from urma.runtime.backends.selection import check_options
+from urma.system import hardware
+from urma.system.files import StrPath, several, write_json
+from urma.system.progress import log, track
 
 
 def bench(

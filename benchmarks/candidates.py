@@ -6,17 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from urma import hardware
 from urma.benchmarks.stopwatch import Bare, Files, Stopwatch, usable, ways
+from urma.data.images import parse_size, read_frame, write_image
 from urma.errors import InputError, first_line
 from urma.export.preflight import require_packages
-from urma.files import StrPath, check_format, read_json, write_json
-from urma.images import parse_size, read_frame, write_image
-from urma.progress import log, track
+from urma.metrics.timings import Timings, write_timings
 from urma.runtime.backends.selection import check_options
 from urma.runtime.backends.tensorrt.library import find_gpu
-from urma.scratch import scratch_folder
-from urma.timings import Timings, write_timings
+from urma.system import hardware
+from urma.system.files import StrPath, check_format, read_json, write_json
+from urma.system.progress import log, track
+from urma.system.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from urma.adapt.budget import Ladder, Time

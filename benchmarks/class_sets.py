@@ -8,12 +8,12 @@ import numpy as np
 
 from urma.benchmarks.entrants import Entrant
 from urma.benchmarks.subject import Subject, file_classes, run_classes
-from urma.classes import Classes
+from urma.data.classes import Classes
+from urma.data.tables import folded
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath
-from urma.mapping import ClassMapping, Group
-from urma.progress import log
-from urma.tables import folded
+from urma.metrics.mapping import ClassMapping, Group
+from urma.system.files import StrPath
+from urma.system.progress import log
 
 OTHER = "any other class"
 

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from urma import hardware
 from urma.benchmarks.measure import Segment, Task
 from urma.benchmarks.results import Skipped
 from urma.benchmarks.run_models import RunModel, models_of
 from urma.benchmarks.subject import Subject
+from urma.data.images import Frame, Labels, resize_frame
 from urma.errors import InputError, UnavailableError, require
-from urma.images import Frame, Labels, resize_frame
-from urma.runs import Run, open_run
+from urma.runs.folder import Run, open_run
 from urma.runtime import ModelInfo, Segmenter
 from urma.runtime.backends.runner import gpu_index
 from urma.runtime.backends.selection import BACKENDS, EXPORTS, candidates
 from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.runtime.info import LABELS
+from urma.system import hardware
 
 # A run's INT8 files are slow or refused on each other's hardware.
 _ONLY_FOR = {EXPORTS["cpu"]["int8"]: ("cpu", "CPUs"), EXPORTS["cuda"]["int8"]: ("tensorrt", "TensorRT")}

@@ -11,8 +11,8 @@ from time import perf_counter
 from typing import NamedTuple
 
 from urma.benchmarks.entrants import Entry, load
-from urma.images import read_frame
-from urma.progress import log
+from urma.data.images import read_frame
+from urma.system.progress import log
 
 _CHILD = "from urma.benchmarks.footprint import report_own; report_own(*sys.argv[1:])"
 _MOST_SECONDS = 900

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from urma.benchmarks.subject import Subject
+from urma.data.ignore_mask import IgnoreMask, read_mask
+from urma.data.images import Size
 from urma.errors import InputError, listing
-from urma.files import StrPath
-from urma.ignore_mask import IgnoreMask, read_mask
-from urma.images import Size
-from urma.progress import log
+from urma.system.files import StrPath
+from urma.system.progress import log
 
 
 @dataclass(frozen=True)

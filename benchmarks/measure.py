@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.benchmarks.results import Latency
-from urma.classes import Classes
-from urma.data import Pair
-from urma.images import Frame, Labels
-from urma.prefetch import prefetch
-from urma.progress import track
-from urma.scores import confusion
+from urma.data.classes import Classes
+from urma.data.datasets import Pair
+from urma.data.images import Frame, Labels
+from urma.metrics.scores import confusion
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 Segment = Callable[[Frame], Labels]
 Task = Callable[[], object]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from urma.benchmarks.subject import Subject
-from urma.data import City, find_city
+from urma.data.datasets import City, find_city
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath, several
-from urma.progress import log
+from urma.system.files import StrPath, several
+from urma.system.progress import log
 
 
 class Place(NamedTuple):

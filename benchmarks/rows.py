@@ -3,13 +3,13 @@
 from pathlib import Path
 from statistics import fmean
 
-from urma import hardware
 from urma.benchmarks.entrants import Entrant
 from urma.benchmarks.footprint import Footprint
 from urma.benchmarks.measure import interleave, noise, percentiles
 from urma.benchmarks.results import Row
 from urma.benchmarks.splits import Split
-from urma.images import Size, read_frame
+from urma.data.images import Size, read_frame
+from urma.system import hardware
 
 
 def measure_rows(

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from urma.lineage import first_source
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.runs.lineage import first_source
 
 TEACHER = "teacher"
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from urma.benchmarks.entrants import Entrant
 from urma.benchmarks.measure import confusions
 from urma.benchmarks.splits import Split, read_or_warn
-from urma.classes import Classes
-from urma.images import Frame, Labels, Size
-from urma.mapping import ClassMapping
-from urma.prefetch import prefetch
-from urma.progress import track
-from urma.scores import Confusion, confusion
+from urma.data.classes import Classes
+from urma.data.images import Frame, Labels, Size
+from urma.metrics.mapping import ClassMapping
+from urma.metrics.scores import Confusion, confusion
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 
 @dataclass(frozen=True)

@@ -9,26 +9,26 @@ from functools import partial
 from pathlib import Path
 
 from urma.adapt.data.video_frames import FramePaths
-from urma.annotations.archives import as_given
-from urma.annotations.matching import classes_named
 from urma.benchmarks.class_sets import ClassSet
 from urma.benchmarks.masks import Masks, union
 from urma.benchmarks.results import Coverage
-from urma.classes import IGNORE, Classes, class_file_in, load_classes
-from urma.data import City, Pair, find_files, find_footage, find_frames, parts_with, subfolder
+from urma.data.annotations.archives import as_given
+from urma.data.annotations.matching import classes_named
+from urma.data.classes import IGNORE, Classes, class_file_in, load_classes
+from urma.data.datasets import City, Pair, find_files, find_footage, find_frames, parts_with, subfolder
+from urma.data.exported_cities import ExportedCity
+from urma.data.folders import is_video
+from urma.data.ignore_mask import IgnoreMask
+from urma.data.images import Frame, Size, read_frame
+from urma.data.label_files import tally
+from urma.data.pairs import published_classes
+from urma.data.spot_checks import spread
+from urma.data.video import DEFAULT_RATE, describe_video
 from urma.errors import InputError, UsageError, listing
-from urma.exported_cities import ExportedCity
-from urma.files import StrPath
-from urma.folders import is_video
-from urma.ignore_mask import IgnoreMask
-from urma.images import Frame, Size, read_frame
-from urma.label_files import tally
-from urma.mapping import ClassMapping, identity, read_mapping
-from urma.pairs import published_classes
-from urma.prefetch import prefetch
-from urma.progress import log, track
-from urma.spot_checks import spread
-from urma.video import DEFAULT_RATE, describe_video
+from urma.metrics.mapping import ClassMapping, identity, read_mapping
+from urma.system.files import StrPath
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
 
 TIMED_FRAMES = 8
 SAMPLED_FRAMES = 100

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from urma.benchmarks.measure import Task, interleave, noise
+from urma.data.images import Frame
 from urma.errors import UnavailableError, UsageError
 from urma.export.engine import TIMING_CACHE, build_engine
-from urma.images import Frame
-from urma.progress import log
+from urma.metrics.timings import Timing
 from urma.runtime import Segmenter
 from urma.runtime.backends.availability import availability
 from urma.runtime.backends.selection import BACKENDS, EXPORTS, PRECISIONS, check_options
 from urma.runtime.onnx_metadata import read_info
-from urma.timings import Timing
+from urma.system.progress import log
 
 SECONDS = 0.5  # of calls for each file, unless the fewest calls take longer
 SLOW_MS = 200  # a teacher that takes longer is timed once, or it would keep the user waiting for minutes

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from urma import cityscapes
-from urma.classes import Classes, load_classes
+from urma.data import cityscapes
+from urma.data.classes import Classes, load_classes
 from urma.errors import InputError, listing
-from urma.files import StrPath, read_toml
-from urma.runs import Run, open_run
+from urma.runs.folder import Run, open_run
 from urma.runtime import ModelInfo
 from urma.runtime.backends.selection import BACKENDS, candidates
+from urma.system.files import StrPath, read_toml
 
 _LONGEST_NAME = 60
 

@@ -12,10 +12,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from urma.data.tables import has_control_code
 from urma.errors import InputError, UsageError, listing, suggestion
-from urma.files import read_toml
-from urma.progress import log
-from urma.tables import has_control_code
+from urma.system.files import read_toml
+from urma.system.progress import log
 
 FILE = Path("urma.toml")
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
@@ -105,7 +105,7 @@ def _beside_the_subject(keys: set[str], chosen: set[str], typed: set[str]) -> se
 
 
 def _has_cities(data: str, names: Iterable[str]) -> bool:
-    from urma.data import cities_named, find_cities
+    from urma.data.datasets import cities_named, find_cities
 
     found = find_cities(Path(data)) if Path(data).is_dir() else []
     return all(cities_named(found, name) for name in names)

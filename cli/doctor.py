@@ -8,7 +8,7 @@ import click
 
 from urma.cli.terminal import out
 from urma.errors import CheckError, install_hint, listing
-from urma.progress import lines
+from urma.system.progress import lines
 
 if TYPE_CHECKING:
     from urma.runtime.diagnosis import Diagnosis

@@ -6,9 +6,9 @@ from typing import Any
 from rich.cells import cell_len
 
 from urma.cli.terminal import out
+from urma.data.spot_checks import LabelFacts
 from urma.errors import listing
 from urma.inspection import Inspection, SplitFacts, VideoFacts
-from urma.spot_checks import LabelFacts
 
 _MOST_VIDEOS = 10
 _MOST_VALUES = 40

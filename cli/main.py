@@ -18,9 +18,9 @@ from urma.cli.defaults import FILE, read_defaults
 from urma.cli.repeats import warn_of_repeats
 from urma.cli.terminal import showing_log
 from urma.errors import UrmaError, UsageError, first_line
-from urma.progress import console, lines
-from urma.shortages import lacking_memory
-from urma.text import printable
+from urma.system.progress import console, lines
+from urma.system.shortages import lacking_memory
+from urma.system.text import printable
 
 # Each is `command` in the module of its name.
 COMMANDS = (

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from urma.text import command_line
+from urma.system.text import command_line
 
 PATH = click.Path(path_type=Path)
 

@@ -5,7 +5,7 @@ import copy
 import click
 
 from urma.errors import listing
-from urma.progress import log
+from urma.system.progress import log
 
 _NAMES = {"city", "classes", "label_classes", "recipe"}  # inputs that are not typed as paths
 _OUTPUTS = {"out", "reports"}

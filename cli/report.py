@@ -12,7 +12,7 @@ from urma.benchmarks.report import wording
 from urma.benchmarks.report.wording import change, figure, score
 from urma.benchmarks.results import Coverage, Gain, Report, Row, Standing
 from urma.cli.terminal import out
-from urma.progress import lines
+from urma.system.progress import lines
 
 _SCORE_COLUMNS = 5  # beside the class names; more go into a further table
 _MODEL_COLUMNS = 8  # the same, where numbers head them

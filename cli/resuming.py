@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from urma.errors import listing
-from urma.progress import log
+from urma.system.progress import log
 
 resume = click.option(
     "--resume", is_flag=True, help="Continue the run in --out, or else the newest unfinished one."
@@ -27,7 +27,7 @@ def chosen(given: dict[str, Any]) -> dict[str, Any]:
 
     Nor does urma.toml speak against a run that a typed --resume finds, since it may have been overruled.
     """
-    from urma.runs import find_resumable
+    from urma.runs.folder import find_resumable
 
     context = click.get_current_context()
     source = context.get_parameter_source

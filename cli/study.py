@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from urma.cli import options, terminal
-from urma.progress import lines
+from urma.system.progress import lines
 
 
 @click.command("study", short_help="Repeat one of the paper's studies.")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from urma.progress import LINE_SECONDS, PlainConsole, console, duration, log
+from urma.system.progress import LINE_SECONDS, PlainConsole, console, duration, log
 
 out = PlainConsole()
 _QUIET_SECONDS: float = 1.5 * LINE_SECONDS

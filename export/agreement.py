@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
+from urma.data.images import Labels
 from urma.errors import listing
-from urma.images import Labels
-from urma.scores import Confusion, class_iou
+from urma.metrics.scores import Confusion, class_iou
 
 # Between torch's best two logits. A lower precision is not blamed for choosing the other.
 NEAR_TIE = {"fp16": 0.05, "int8": 0.5}

@@ -15,9 +15,9 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from urma import resample
+from urma.data import resample
+from urma.data.images import Size, resize_frame
 from urma.export.nodes import constant, named_node, operands
-from urma.images import Size, resize_frame
 from urma.runtime.info import LABELS
 
 _STRIP = 64  # the most rows that are transposed at once, so that they stay in a CPU's cache

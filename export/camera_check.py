@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from urma import hardware
+from urma.data.images import Labels, Size
 from urma.errors import CheckError
 from urma.export.verification import Sample
-from urma.images import Labels, Size
 from urma.runtime import Segmenter
+from urma.system import hardware
 
 LIMIT = 99.5  # the least share of equal labels, in percent
 FRAMES = 4

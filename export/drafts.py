@@ -7,15 +7,15 @@ from pathlib import Path
 import onnx
 
 from urma.adapt.models.model import Model
+from urma.data.images import Frame, Size, resize_frame
 from urma.export.fp16 import nodes_at_risk, to_fp16
 from urma.export.graph import build_graph
 from urma.export.int8.quantisation import CPU, TENSORRT, Form, quantisable, to_int8
 from urma.export.ranges import Calibration, calibrate, measure_ranges
 from urma.export.staging import FP16, FP32, INT8, INT8_TRT, PRECISIONS
 from urma.export.tail import with_cheap_tail
-from urma.files import write_bytes
-from urma.images import Frame, Size, resize_frame
 from urma.runtime.info import ModelInfo
+from urma.system.files import write_bytes
 
 
 class Draft:

@@ -6,8 +6,6 @@ from types import ModuleType
 from typing import Any
 
 from urma.errors import InputError, UnavailableError, install_hint
-from urma.files import StrPath, existing_file, set_aside, write_bytes
-from urma.progress import log
 from urma.runtime.backends.runner import checked_info
 from urma.runtime.backends.selection import check_content
 from urma.runtime.backends.tensorrt.drivers import open_driver
@@ -23,6 +21,8 @@ from urma.runtime.backends.tensorrt.library import (
 )
 from urma.runtime.info import INPUT, ModelInfo
 from urma.runtime.onnx_metadata import read_info
+from urma.system.files import StrPath, existing_file, set_aside, write_bytes
+from urma.system.progress import log
 
 TIMING_CACHE = "timing.cache"
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from urma.data.images import Size
 from urma.errors import InputError
 from urma.export.diagnostics import diagnose
-from urma.images import Size
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES
 
 OPSET = 18  # at 19, ONNX Runtime 1.23 has no CUDA kernel for Resize, Pad, AveragePool or Equal

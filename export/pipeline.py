@@ -4,18 +4,18 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from urma.data.images import MAX_SIDE, MIN_SIDE, Size, SizeLike, parse_size
 from urma.errors import UsageError
 from urma.export.engine import TIMING_CACHE
 from urma.export.preflight import require_packages
 from urma.export.record import NAME, Exported, intact_files, write_record
 from urma.export.triton import write_triton
-from urma.files import StrPath
-from urma.images import MAX_SIDE, MIN_SIDE, Size, SizeLike, parse_size
-from urma.locks import holding
-from urma.runs import open_run
+from urma.runs.folder import open_run
+from urma.runs.locks import holding
 from urma.runtime.backends.tensorrt.engine_record import record_path
 from urma.runtime.info import CONFIDENCE, LABELS, PROBABILITIES, ModelInfo
-from urma.scratch import staging_for
+from urma.system.files import StrPath
+from urma.system.scratch import staging_for
 
 
 def export(

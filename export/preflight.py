@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from urma.data.images import Size, SizeLike, parse_size
 from urma.errors import InputError, UnavailableError, first_line, require
-from urma.files import StrPath
-from urma.images import Size, SizeLike, parse_size
-from urma.progress import log
+from urma.system.files import StrPath
+from urma.system.progress import log
 
 if TYPE_CHECKING:
     import onnx

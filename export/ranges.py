@@ -8,8 +8,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from urma.data.images import Frame
 from urma.export.sessions import batches, cpu_session
-from urma.images import Frame
 from urma.runtime.info import INPUT
 
 Ranges = dict[str, tuple[float, float]]  # a tensor's name: its lowest and highest value, widened to hold 0

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from urma import hardware
+from urma.data.images import Size
 from urma.errors import InputError
 from urma.export.agreement import Agreement, Limits
-from urma.files import check_format, read_json, sha256, write_json
-from urma.images import Size
-from urma.runs import Run
+from urma.runs.folder import Run
 from urma.runtime.info import ModelInfo
+from urma.system import hardware
+from urma.system.files import check_format, read_json, sha256, write_json
 
 FORMAT = 1
 NAME = "export.json"

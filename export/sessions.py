@@ -9,8 +9,8 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from urma import hardware
-from urma.images import Frame
+from urma.data.images import Frame
+from urma.system import hardware
 
 
 def cpu_session(model: onnx.ModelProto, *, integers: bool = True, optimise: bool = True) -> Any:

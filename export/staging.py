@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from urma.adapt.models.model import Model, check_runs, load_model
+from urma.data.images import MAX_PIXELS, Size
 from urma.errors import InputError, UnavailableError, UsageError, first_line
 from urma.export.camera import with_camera
 from urma.export.camera_check import camera_labels, verify_camera
@@ -21,11 +22,10 @@ from urma.export.ranges import Calibration, calibrate, measure_ranges
 from urma.export.record import Exported, ExportedFile
 from urma.export.tail import with_cheap_tail
 from urma.export.verification import Comparison, Expected, Sample, expect, in_memory, opened, samples, verify
-from urma.files import sha256, write_bytes
-from urma.images import MAX_PIXELS, Size
-from urma.progress import log
-from urma.runs import Run
+from urma.runs.folder import Run
 from urma.runtime.info import LABELS, PROBABILITIES, ModelInfo
+from urma.system.files import sha256, write_bytes
+from urma.system.progress import log
 
 FP32, FP16, INT8, INT8_TRT = "model.onnx", "model.fp16.onnx", "model.int8.onnx", "model.int8-trt.onnx"
 PRECISIONS = {FP32: "fp32", FP16: "fp16", INT8: "int8", INT8_TRT: "int8"}

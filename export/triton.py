@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from urma.errors import InputError, listing
-from urma.files import StrPath, existing_file, replacing, write_bytes
-from urma.progress import log
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import RTX
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES, ModelInfo
 from urma.runtime.onnx_metadata import read_info
+from urma.system.files import StrPath, existing_file, replacing, write_bytes
+from urma.system.progress import log
 
 CONFIG = "config.pbtxt"
 MARK = "# Written by urma export, which replaces it.\n"

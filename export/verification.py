@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from urma.adapt.models.model import Model, as_pixels
+from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
 from urma.errors import CheckError, UnavailableError, UrmaError, first_line
 from urma.export.agreement import (
     LIMITS,
@@ -28,11 +29,10 @@ from urma.export.agreement import (
     without_near_ties,
 )
 from urma.export.sessions import batches, cpu_session
-from urma.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
-from urma.progress import track
+from urma.metrics.scores import Confusion, class_iou, confusion
 from urma.runtime.backends.selection import open_runner
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES, ModelInfo
-from urma.scores import Confusion, class_iou, confusion
+from urma.system.progress import track
 
 Network = Callable[[NDArray[np.uint8]], dict[str, NDArray[Any]]]
 

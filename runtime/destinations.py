@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from urma.data import IMAGE_SUFFIXES, find_files
+from urma.data.datasets import IMAGE_SUFFIXES, find_files
+from urma.data.lookalikes import without_labels
+from urma.data.video import VIDEO_SUFFIXES, Video, describe_streams
 from urma.errors import UrmaError, listing
-from urma.lookalikes import without_labels
-from urma.progress import log
 from urma.runtime.marks import place_of, read_origin
-from urma.video import VIDEO_SUFFIXES, Video, describe_streams
+from urma.system.progress import log
 
 ENDINGS = {"index": "", "colour": "_colour", "overlay": "_overlay", "confidence": "_confidence"}
 _NUMBERS = "index", "confidence"  # which a lossy video would change

@@ -4,11 +4,12 @@ import importlib.util
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from urma import hardware, resample
+from urma.data import resample
 from urma.errors import install_command
 from urma.runtime.backends.availability import Availability, availability
 from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.runtime.cuda_versions import cuda_majors, driver_version, mismatches
+from urma.system import hardware
 
 FORMAT = 1
 # What is not a back end: its extra, and the modules that it needs.

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from urma.classes import Colour
+from urma.data.classes import Colour
+from urma.data.images import RESIZES, Size, parse_size
 from urma.errors import InputError, UsageError, first_line, listing
-from urma.files import check_format
-from urma.images import RESIZES, Size, parse_size
+from urma.system.files import check_format
 
 FORMAT = 1
 FORMAT_KEY = "urma.format"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from PIL.PngImagePlugin import PngInfo
 
+from urma.data.images import open_image
+from urma.data.video import describe_video
 from urma.errors import UrmaError
-from urma.files import sha256
-from urma.images import open_image
-from urma.video import describe_video
+from urma.system.files import sha256
 
 MARK = "urma predict"
 _DIGITS = 16

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from urma.errors import InputError
-from urma.files import MAX_TEXT_BYTES
 from urma.runtime.info import FORMAT_KEY, ModelInfo
+from urma.system.files import MAX_TEXT_BYTES
 
 GRAPH, METADATA, KEY, VALUE = 7, 14, 1, 2  # field numbers in onnx.proto
 VARINT, BYTES = 0, 2  # the only protobuf wire types that those messages use

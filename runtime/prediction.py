@@ -13,18 +13,18 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from urma.classes import MAX_CLASSES, Colour, default_colour
-from urma.drafts import sweep
+from urma.data.classes import MAX_CLASSES, Colour, default_colour
+from urma.data.images import Frame, read_frame
+from urma.data.video import TimedFrame, describe_video, read_video, write_video
 from urma.errors import InputError, UnavailableError, UrmaError, UsageError, suggestion
-from urma.files import StrPath, replacing
-from urma.images import Frame, read_frame
-from urma.prefetch import prefetch
-from urma.progress import log, track
 from urma.runtime.destinations import ENDINGS, Job, frame_path, is_video, plan
 from urma.runtime.info import CONFIDENCE, LABELS
 from urma.runtime.marks import Origin
 from urma.runtime.segmenter import Prediction, Segmenter
-from urma.video import TimedFrame, describe_video, read_video, write_video
+from urma.system.drafts import sweep
+from urma.system.files import StrPath, replacing
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
 
 T = TypeVar("T")
 

@@ -12,12 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from urma.data.images import (
+    MAX_PIXELS,
+    Frame,
+    Labels,
+    Size,
+    SizeLike,
+    parse_size,
+    resize_frame,
+    resize_labels,
+)
 from urma.errors import InputError, UsageError
-from urma.files import StrPath
-from urma.images import MAX_PIXELS, Frame, Labels, Size, SizeLike, parse_size, resize_frame, resize_labels
 from urma.runtime.backends.runner import Runner
 from urma.runtime.backends.selection import open_runner
 from urma.runtime.info import CONFIDENCE, LABELS, PROBABILITIES, ModelInfo
+from urma.system.files import StrPath
 
 
 @dataclass(frozen=True, eq=False)

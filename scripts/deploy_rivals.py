@@ -14,10 +14,10 @@ from PIL import Image
 
 from urma.adapt.models.model import Model
 from urma.adapt.models.outputs import main_output
+from urma.data.images import RESIZES, Frame, Labels, Size
 from urma.export.graph import IR_VERSION, OPSET, quiet
 from urma.export.int8.quantisation import CPU, to_int8
 from urma.export.ranges import Calibration
-from urma.images import RESIZES, Frame, Labels, Size
 from urma.runtime import Segmenter
 from urma.runtime.backends.openvino_runner import shared_core
 

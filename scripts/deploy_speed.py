@@ -22,24 +22,24 @@ import click
 import torch
 
 from scripts.deploy_rivals import MATRIX_SIDE, Baseline, TimedSegmenter, matrix_products
-from urma import hardware
 from urma.adapt.budget import Budget, Ladder
 from urma.adapt.models.deeplab import ARCHITECTURES
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.model_file import IMAGENET, ModelFile
 from urma.adapt.models.students import Candidate, operations
 from urma.adapt.settings import check_number
-from urma.data import City, find_city
+from urma.data.datasets import City, find_city
+from urma.data.images import Frame, Size, SizeLike, parse_size, read_frame
 from urma.errors import InputError, UnavailableError, UrmaError, UsageError, suggestion
 from urma.export.agreement import sum_of
 from urma.export.drafts import Draft
 from urma.export.record import intact_files
-from urma.files import StrPath, write_json
-from urma.images import Frame, Size, SizeLike, parse_size, read_frame
-from urma.runs import open_run
+from urma.metrics.scores import Confusion, confusion, mean_iou
+from urma.runs.folder import open_run
 from urma.runtime.backends.selection import BACKENDS, candidates
 from urma.runtime.onnx_metadata import read_info
-from urma.scores import Confusion, confusion, mean_iou
+from urma.system import hardware
+from urma.system.files import StrPath, write_json
 
 FORMAT = 1
 ROUNDS = 8

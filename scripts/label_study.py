@@ -22,8 +22,8 @@ from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.trials import Result, read_results, run_once
-from urma.files import write_bytes
-from urma.runs import Run, open_run
+from urma.runs.folder import Run, open_run
+from urma.system.files import write_bytes
 
 PAGE = Path(__file__).parents[1] / "docs/labels.md"
 TARGET, COUNTS = Target("karlsruhe"), (5, 20)

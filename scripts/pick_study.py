@@ -23,12 +23,12 @@ from urma.adapt.models.model import Model, load_model, resized
 from urma.adapt.picks.pool import Pool, survey
 from urma.adapt.picks.selection import choose
 from urma.benchmarks.markdown import markdown
-from urma.classes import IGNORE
-from urma.data import Pair
-from urma.files import write_bytes, write_json
-from urma.images import Labels, Size, resize_frame, resize_labels
-from urma.runs import Run, open_run
-from urma.scores import confusion, mean_iou
+from urma.data.classes import IGNORE
+from urma.data.datasets import Pair
+from urma.data.images import Labels, Size, resize_frame, resize_labels
+from urma.metrics.scores import confusion, mean_iou
+from urma.runs.folder import Run, open_run
+from urma.system.files import write_bytes, write_json
 
 COUNTS, DRAWS = (5, 20), 3
 PAGE = Path(__file__).parents[1] / "docs/labels.md"

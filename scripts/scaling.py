@@ -15,15 +15,15 @@ from typing import Any
 
 import click
 
-from urma import hardware
 from urma.adapt import adapt, train
 from urma.adapt.settings import check_number
 from urma.benchmarks.demo.streets import SOURCE, TARGET, street, write_streets
 from urma.benchmarks.demo.walkthrough import DATA, _write_model
 from urma.benchmarks.footprint import _peak_memory
+from urma.data.images import Size, SizeLike, parse_size, write_image
 from urma.errors import CheckError, UrmaError
-from urma.files import write_json
-from urma.images import Size, SizeLike, parse_size, write_image
+from urma.system import hardware
+from urma.system.files import write_json
 
 FORMAT = 1
 FRAMES = 400, 4000

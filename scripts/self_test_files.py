@@ -13,9 +13,9 @@ from urma.adapt import train
 from urma.adapt.models.model import Model, as_pixels, load_model
 from urma.benchmarks.demo.streets import SOURCE, street, write_streets
 from urma.benchmarks.self_test.reference import CAMERA, FILES, MODEL, ODD_SIZE, REFERENCE, SIZE
+from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.export import export
 from urma.export.agreement import NEAR_TIE, without_near_ties
-from urma.images import Frame, Labels, Size, resize_frame, resize_labels
 
 
 @torch.no_grad()

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import click
 import torch
 
-from urma import hardware
 from urma.adapt.engine.devices import Compute, pick_compute
 from urma.adapt.engine.optimisation import Batch
 from urma.adapt.methods.auxiliary_decoders import Outputs
@@ -19,10 +18,11 @@ from urma.adapt.methods.student import Student
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import Model, as_pixels, load_model, resized
 from urma.adapt.settings import check_number, settings_for
-from urma.data import find_frames
+from urma.data.datasets import find_frames
+from urma.data.images import SizeLike, parse_size, read_frame, resize_frame
 from urma.errors import UrmaError
-from urma.files import StrPath, write_json
-from urma.images import SizeLike, parse_size, read_frame, resize_frame
+from urma.system import hardware
+from urma.system.files import StrPath, write_json
 
 FORMAT = 1
 WARM_UP_STEPS = 2

@@ -10,7 +10,7 @@ from pathlib import Path
 from scripts.blocks import refresh
 from urma.benchmarks.studies import comparisons, entropy, gradients, toy
 from urma.benchmarks.studies.outcome import FORMAT
-from urma.files import check_format, read_json, write_bytes
+from urma.system.files import check_format, read_json, write_bytes
 
 STUDIES = {"toy": toy, "entropy": entropy, "gradients": gradients, "ablation": comparisons}
 

@@ -14,9 +14,9 @@ from support import kinds, published, tiny
 from support.runs import changed
 from urma.adapt import adapt
 from urma.adapt.models.model import as_pixels, load_model
+from urma.data.images import Size
 from urma.errors import InputError
 from urma.export import check_exportable, export
-from urma.images import Size
 from urma.runtime import predict
 
 SIZE = Size(64, 64)

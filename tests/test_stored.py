@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 from urma.adapt import adapt
 from urma.benchmarks import bench
+from urma.data.images import read_frame
 from urma.export import export
-from urma.images import read_frame
 from urma.runtime import Segmenter
 
 FOLDERS = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.name.isdecimal())

@@ -16,7 +16,7 @@ from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import METHODS
 from urma.adapt.state.resume import model_hashes
-from urma.runs import read_run
+from urma.runs.folder import read_run
 
 INPUTS = {"data": "data", "city": "tinytown", "reference": "reference"}
 

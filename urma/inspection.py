@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from urma.annotations.archives import as_given
-from urma.annotations.matching import classes_named
-from urma.classes import class_file_in, load_classes
-from urma.data import City, find_cities, find_city, find_footage
+from urma.data.annotations.archives import as_given
+from urma.data.annotations.matching import classes_named
+from urma.data.classes import class_file_in, load_classes
+from urma.data.datasets import City, find_cities, find_city, find_footage
+from urma.data.exported_cities import ExportedCity
+from urma.data.folders import find_files, is_video, passed_over
+from urma.data.labels import check_label_format
+from urma.data.pairs import CROSS_CITY_LABEL, Pair, published_classes
+from urma.data.spot_checks import FrameFacts, LabelFacts, check_frames, check_labels
+from urma.data.video import describe_streams, sampling_rate
 from urma.errors import InputError, UnavailableError, UsageError, listing
-from urma.exported_cities import ExportedCity
-from urma.files import StrPath
-from urma.folders import find_files, is_video, passed_over
-from urma.labels import check_label_format
-from urma.pairs import CROSS_CITY_LABEL, Pair, published_classes
-from urma.spot_checks import FrameFacts, LabelFacts, check_frames, check_labels
-from urma.video import describe_streams, sampling_rate
+from urma.system.files import StrPath
 
 __all__ = ["inspect"]
 

@@ -7,8 +7,8 @@ from numpy.random import Generator
 from PIL import Image
 
 from urma.adapt.engine.losses import hard
-from urma.classes import IGNORE
-from urma.images import Frame, Labels, Size
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels, Size
 
 
 def random_view(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from urma.images import Frame, Size, resize_frame
+from urma.data.images import Frame, Size, resize_frame
 
 Thumbnail = NDArray[np.int16]
 

@@ -14,8 +14,8 @@ from urma.adapt.engine.losses import MASKED
 from urma.adapt.engine.optimisation import Draw, shuffled
 from urma.adapt.methods.rare_classes import RareClasses, paste
 from urma.adapt.settings import Crops
-from urma.classes import IGNORE
-from urma.images import Frame, Labels, Size, resize_labels
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels, Size, resize_labels
 
 _BYTES_A_PIXEL = 7  # of a frame and its soft labels
 

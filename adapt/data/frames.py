@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.adapt.data.video_frames import FramePaths
+from urma.data.folders import is_video
+from urma.data.images import MIN_SIDE, Frame, Size, read_frame, resize_frame, write_image
+from urma.data.spot_checks import spread as spread
+from urma.data.video import DEFAULT_RATE
 from urma.errors import InputError, UnavailableError, listing, require
-from urma.files import sha256
-from urma.folders import is_video
-from urma.images import MIN_SIDE, Frame, Size, read_frame, resize_frame, write_image
-from urma.prefetch import prefetch
-from urma.progress import log, track
-from urma.runs import Run
-from urma.spot_checks import spread as spread
-from urma.video import DEFAULT_RATE
+from urma.runs.folder import Run
+from urma.system.files import sha256
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
 
 SAMPLE = 32  # frames that a run keeps for export's checks
 DEFAULT_PIXELS = 1024 * 512

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from urma.adapt.data.copies import Thumbnail, thumbnail
 from urma.adapt.data.frames import Frames, spread
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels, open_image, read_frame, resize_frame, resize_labels, write_image
 from urma.errors import InputError
-from urma.files import check_format, read_json, write_json
-from urma.images import Frame, Labels, open_image, read_frame, resize_frame, resize_labels, write_image
-from urma.prefetch import prefetch
+from urma.system.files import check_format, read_json, write_json
+from urma.system.prefetch import prefetch
 
 FORMAT = 1
 _MOST_HELD_OUT = 24

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from urma.adapt.data.crops import LabelSource
 from urma.adapt.data.frames import Frames
 from urma.adapt.data.labelled import Example
-from urma.images import Frame
+from urma.data.images import Frame
 
 _EVEN = 20  # with this many labelled frames, half of the crops are theirs
 _MOST_SHARE = 0.7  # of the crops, unless they are more than that of the frames

@@ -8,12 +8,12 @@ from pathlib import Path
 from urma.adapt.data.copies import Thumbnail, first_copy, thumbnail
 from urma.adapt.data.frames import Frames
 from urma.adapt.data.target import Footage
-from urma.data import City
+from urma.data.datasets import City
+from urma.data.folders import SPLITS, find_frames
+from urma.data.layouts import layouts_of
 from urma.errors import InputError
-from urma.folders import SPLITS, find_frames
-from urma.layouts import layouts_of
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 _WHY = "Learning from test frames would flatter the score."
 _DEEPEST = 3  # folders from a data set's own down to a split's

@@ -10,15 +10,15 @@ from urma.adapt.data.frames import Frames, Sampling, Survey, survey, working_siz
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import Model
 from urma.adapt.state.resume import located, recalled
-from urma.data import City, find_city, find_footage
+from urma.data.datasets import City, find_city, find_footage
+from urma.data.folders import is_video
+from urma.data.ignore_mask import IgnoreMask, read_mask
+from urma.data.images import Size, SizeLike, parse_size
+from urma.data.video import sampling_rate
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath, several
-from urma.folders import is_video
-from urma.ignore_mask import IgnoreMask, read_mask
-from urma.images import Size, SizeLike, parse_size
-from urma.progress import log
-from urma.runs import Run
-from urma.video import sampling_rate
+from urma.runs.folder import Run
+from urma.system.files import StrPath, several
+from urma.system.progress import log
 
 T = TypeVar("T")
 

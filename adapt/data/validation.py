@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from urma.annotations import read_annotations
-from urma.annotations.archives import as_given
-from urma.annotations.splits import exported_labels
-from urma.classes import IGNORE, Classes
-from urma.data import City, Pair, pair_up, subfolder
+from urma.data.annotations import read_annotations
+from urma.data.annotations.archives import as_given
+from urma.data.annotations.splits import exported_labels
+from urma.data.classes import IGNORE, Classes
+from urma.data.datasets import City, Pair, pair_up, subfolder
+from urma.data.folders import find_frames, is_image
+from urma.data.ignore_mask import IgnoreMask
+from urma.data.pairs import announced
 from urma.errors import InputError
-from urma.folders import find_frames, is_image
-from urma.ignore_mask import IgnoreMask
-from urma.pairs import announced
-from urma.prefetch import prefetch
+from urma.system.prefetch import prefetch
 
 # Where the known layouts keep the labels that are scored.
 _SCORED = re.compile(r"/(labels/test|gtFine/val|sem_seg/masks/val|gt/(\w+/)?val)/", re.IGNORECASE)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from urma.data.images import Frame, Size, write_image
+from urma.data.video import describe_streams, read_video
 from urma.errors import InputError
-from urma.images import Frame, Size, write_image
-from urma.progress import log, track
-from urma.scratch import temporary_folder
-from urma.video import describe_streams, read_video
+from urma.system.progress import log, track
+from urma.system.scratch import temporary_folder
 
 _PREFIX = "urma-stills-"
 

@@ -11,12 +11,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from urma import hardware
 from urma.adapt.engine import distributed
 from urma.adapt.models.model import Model, trial_pixels
+from urma.data.images import Size
 from urma.errors import UnavailableError, UsageError
-from urma.images import Size
-from urma.shortages import lacking_memory
+from urma.system import hardware
+from urma.system.shortages import lacking_memory
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -16,7 +16,7 @@ from torch import distributed as dist
 from torch.nn.modules.batchnorm import _NormBase
 
 from urma.errors import UrmaError
-from urma.progress import console, log
+from urma.system.progress import console, log
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
 
 MASKED = IGNORE + 1  # in a crop's labels: not merely unlabelled, but kept out of every loss
 _SECOND, _SHARE = 9, 17  # the bits of a soft label at which its other parts begin

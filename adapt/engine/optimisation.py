@@ -15,10 +15,10 @@ from urma.adapt.engine.devices import Compute
 from urma.adapt.engine.losses import hard
 from urma.adapt.models.model import as_pixels
 from urma.adapt.settings import check_number
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels
 from urma.errors import CheckError, UsageError
-from urma.images import Frame, Labels
-from urma.prefetch import prefetch
+from urma.system.prefetch import prefetch
 
 LOG_EVERY = 10
 

@@ -21,9 +21,9 @@ from urma.adapt.methods.student import Student
 from urma.adapt.models.copying import copied
 from urma.adapt.models.model import Model, trial_pixels
 from urma.adapt.settings import MAX_STEPS
+from urma.data.images import Size
 from urma.errors import UsageError
-from urma.images import Size
-from urma.progress import log
+from urma.system.progress import log
 
 
 def steps_in(

@@ -16,8 +16,8 @@ from urma.adapt.methods.student import Student
 from urma.adapt.models.model import Model
 from urma.adapt.state.active_run import ActiveRun
 from urma.adapt.state.checkpointing import State
-from urma.images import Size
-from urma.progress import log, track
+from urma.data.images import Size
+from urma.system.progress import log, track
 
 # A round's labels, from the student's moving average, the round's number and its first step.
 LabelRound = Callable[[Model, int, int], LabelSource]

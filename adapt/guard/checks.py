@@ -17,12 +17,12 @@ from urma.adapt.guard.separability import separability
 from urma.adapt.guard.signs import Masks, label, observe, shares, stability
 from urma.adapt.models.model import Model
 from urma.adapt.state.cache import Cache
-from urma.classes import IGNORE
-from urma.data import Pair
-from urma.images import Labels, Size, resize_frame, resize_labels
-from urma.prefetch import prefetch
-from urma.progress import track
-from urma.scores import Confusion, class_iou, confusion, mean_iou
+from urma.data.classes import IGNORE
+from urma.data.datasets import Pair
+from urma.data.images import Labels, Size, resize_frame, resize_labels
+from urma.metrics.scores import Confusion, class_iou, confusion, mean_iou
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 _LEAST_SHARE = 2e-4  # of the pseudo-labels' pixels, for a class to count in agreement
 

@@ -14,7 +14,7 @@ from urma.adapt.methods.reference import Reference, kept_features
 from urma.adapt.models.model import Model
 from urma.adapt.settings import DINOV2, Settings
 from urma.errors import UnavailableError
-from urma.progress import log
+from urma.system.progress import log
 
 
 def load_judge(

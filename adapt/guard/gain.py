@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from urma.scores import Confusion
+from urma.metrics.scores import Confusion
 
 CONFIDENCE = 95  # percent
 # Student's t for that, from 1 degree of freedom up. More take the last, which is a little too wide.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from urma.adapt.data.copies import Thumbnail, is_copy, thumbnail
 from urma.adapt.data.frames import Frames, spread
-from urma.prefetch import prefetch
+from urma.system.prefetch import prefetch
 
 MOST_HELD_OUT = 24
 FEWEST_JUDGED = 12

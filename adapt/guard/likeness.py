@@ -12,7 +12,7 @@ from urma.adapt.guard.signs import label, without_ignored
 from urma.adapt.methods.soft_labels import SoftLabels
 from urma.adapt.models.model import Model
 from urma.errors import listing
-from urma.scores import Confusion, class_iou, confusion
+from urma.metrics.scores import Confusion, class_iou, confusion
 
 LOST = 10.0  # IoU with the teacher, under which a class is lost
 FAR = 50.0  # mean IoU with the teacher, under which the student is no stand-in for it

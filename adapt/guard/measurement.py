@@ -12,9 +12,9 @@ from urma.adapt.engine.devices import Compute
 from urma.adapt.guard.gain import CONFIDENCE, Gain, gain_between
 from urma.adapt.guard.signs import label
 from urma.adapt.models.model import Model
+from urma.data.images import resize_frame
 from urma.errors import listing
-from urma.images import resize_frame
-from urma.scores import Confusion, confusion
+from urma.metrics.scores import Confusion, confusion
 
 CLEAR_LOSS = 5.0  # mIoU. A model that loses this much is worse, however wide the interval
 _WORDS = {

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from urma.classes import IGNORE
-from urma.images import Labels
-from urma.scores import class_iou, confusion
+from urma.data.classes import IGNORE
+from urma.data.images import Labels
+from urma.metrics.scores import class_iou, confusion
 
 _COMPONENTS = 96
 _PENALTY = 0.3

@@ -11,10 +11,10 @@ from PIL import Image
 from urma.adapt.data.frames import Frames
 from urma.adapt.engine.devices import Compute
 from urma.adapt.models.model import Model, as_pixels
-from urma.classes import IGNORE
-from urma.images import Frame, Labels, Size
-from urma.prefetch import prefetch
-from urma.scores import Confusion, class_iou, confusion
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels, Size
+from urma.metrics.scores import Confusion, class_iou, confusion
+from urma.system.prefetch import prefetch
 
 SAMPLE = 12  # frames, for a sign that needs none kept out of training
 _ZOOM = 1.25

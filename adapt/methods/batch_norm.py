@@ -13,8 +13,8 @@ from urma.adapt.guard import signs
 from urma.adapt.guard.separability import separability
 from urma.adapt.guard.signs import SAMPLE, observe, stability, subsampled, without_ignored
 from urma.adapt.models.model import Model, as_pixels
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 AMOUNTS = 0, 0.25, 0.5, 0.75, 1
 _BATCHES, _BATCH = 8, 4

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from urma.adapt.methods.linear_probe import fit_linear, surest
-from urma.images import Labels
+from urma.data.images import Labels
 
 PENALTY = 0.05  # far less than without labels, since there are fewer mistakes to keep from learning
 BALANCE = 0.4  # as in linear_probe

@@ -18,8 +18,8 @@ from urma.adapt.models.model import Model
 from urma.adapt.settings import Labelling
 from urma.adapt.state.active_run import ActiveRun
 from urma.adapt.state.cache import Cache, read_saved
-from urma.images import Labels
-from urma.progress import log
+from urma.data.images import Labels
+from urma.system.progress import log
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from urma.adapt.methods.linear_probe import fuse
 from urma.adapt.methods.reference import stored_scores
 from urma.adapt.models.model import Model, as_pixels, resized
 from urma.adapt.settings import Labelling
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 
 @torch.no_grad()

@@ -18,11 +18,11 @@ from torch import Tensor
 
 from urma.adapt.engine import distributed
 from urma.adapt.state.cache import Cache
-from urma.classes import IGNORE
-from urma.files import write_bytes
-from urma.images import Labels, open_image
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.data.classes import IGNORE
+from urma.data.images import Labels, open_image
+from urma.system.files import write_bytes
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 Ranking = NDArray[np.uint8]  # H×W×4: the likeliest class, the next, and the level of each
 

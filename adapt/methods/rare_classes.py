@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from urma.adapt.engine.losses import hard
-from urma.images import Frame, Labels
+from urma.data.images import Frame, Labels
 
 _LEAST_SHARE = 1e-3  # a class below this is likelier a mistake than a rarity, and is drawn less
 

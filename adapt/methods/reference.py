@@ -23,11 +23,11 @@ from urma.adapt.models.model import Model, as_pixels
 from urma.adapt.models.model_file import IMAGENET
 from urma.adapt.settings import Labelling
 from urma.adapt.state.cache import Cache, read_saved
+from urma.data.images import Frame, Size, resize_frame
 from urma.errors import InputError, first_line, require
-from urma.files import sha256
-from urma.images import Frame, Size, resize_frame
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.system.files import sha256
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 FITTING_FRAMES = 96
 _PATCHES = 1200, 2700  # in a frame: fewer lose small things, and more cost too much

@@ -16,10 +16,10 @@ from urma.adapt.engine.devices import Compute
 from urma.adapt.engine.losses import hard, soft
 from urma.adapt.methods.pseudo_labels import LEVELS, path_of, rank, read_stored, store
 from urma.adapt.models.model import Model, as_pixels, resized
-from urma.classes import IGNORE
-from urma.images import Labels, resize_labels
-from urma.prefetch import prefetch
-from urma.progress import track
+from urma.data.classes import IGNORE
+from urma.data.images import Labels, resize_labels
+from urma.system.prefetch import prefetch
+from urma.system.progress import track
 
 CLEANED_WEIGHT = 0.85  # of a cleaned pseudo-label, beside the teacher's own opinion
 

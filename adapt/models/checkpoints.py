@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from urma.errors import InputError, listing
-from urma.files import existing_file, write_bytes
-from urma.shortages import lacking_memory
-from urma.signatures import GZIP, HDF5, sniff
+from urma.system.files import existing_file, write_bytes
+from urma.system.shortages import lacking_memory
+from urma.system.signatures import GZIP, HDF5, sniff
 
 Weights = dict[str, Tensor]
 

@@ -9,9 +9,9 @@ from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model
 from urma.adapt.models.onnx_graph import read_proto
 from urma.adapt.models.onnx_network import OnnxNetwork
+from urma.data.images import Size
 from urma.errors import InputError
-from urma.files import StrPath
-from urma.images import Size
+from urma.system.files import StrPath
 
 _QUICK = Size(256, 128)
 

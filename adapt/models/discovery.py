@@ -16,7 +16,7 @@ from urma.adapt.models.checkpoints import Weights, renamed
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.models.user_code import construct, imported, maker_in
 from urma.errors import InputError, first_line, listing
-from urma.progress import log
+from urma.system.progress import log
 
 CLASS_COUNT = re.compile(
     r"class(es|_?n|_?c|$)|n_?cls|labels|categories|n_?out|out(put)?_?(ch|dim|planes)", re.I

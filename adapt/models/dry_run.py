@@ -7,9 +7,9 @@ from dataclasses import replace
 from urma.adapt.models import heads
 from urma.adapt.models.model import Model, SizeError, check_runs, trying
 from urma.adapt.models.outputs import activation_of, main_output
+from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError
-from urma.images import MAX_SIDE, Size
-from urma.progress import log
+from urma.system.progress import log
 
 _STRIDES = 32, 64, 128, 14  # the last is DINOv2's patch
 _SQUARES = 224, 256, 384, 512, 128, 64

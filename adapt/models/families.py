@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from urma import cityscapes
 from urma.adapt.models.checkpoints import Weights, read_weights
 from urma.adapt.models.deeplab import CAFFE
+from urma.data import cityscapes
 from urma.errors import InputError, UsageError, listing, suggestion
 
 

@@ -11,8 +11,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from urma.adapt.models.model import Model, trial_pixels
 from urma.adapt.models.outputs import USUAL, Key, class_scores, is_map, main_output
+from urma.data.images import Size
 from urma.errors import InputError, listing
-from urma.images import Size
 
 
 class Call(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from urma.errors import UnavailableError, first_line, require
-from urma.progress import log
+from urma.system.progress import log
 
 
 def is_repository(name: str) -> bool:

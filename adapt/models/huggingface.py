@@ -9,13 +9,13 @@ from typing import Any
 
 from torch import nn
 
-from urma import cityscapes
 from urma.adapt.models import hub
 from urma.adapt.models.checkpoints import Weights, read_weights
-from urma.classes import IGNORED_NAMES
+from urma.data import cityscapes
+from urma.data.classes import IGNORED_NAMES
 from urma.errors import InputError, UnavailableError, first_line, listing, require
-from urma.files import read_json
-from urma.progress import log
+from urma.system.files import read_json
+from urma.system.progress import log
 
 PREFIX = "huggingface:"  # of a model file's `build`
 CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"

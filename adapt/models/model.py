@@ -24,14 +24,14 @@ from urma.adapt.models.outputs import as_logits, main_output
 from urma.adapt.models.small_resnet import SmallResNet, depths_of
 from urma.adapt.models.sources import is_run, model_file_of
 from urma.adapt.models.user_code import build_network, kept_build
-from urma.classes import load_classes
+from urma.data.classes import load_classes
+from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.errors import InputError, UrmaError, first_line, suggestion
-from urma.files import StrPath, check_keys, write_bytes
-from urma.images import Frame, Labels, Size, resize_frame, resize_labels
-from urma.lineage import first_source
-from urma.progress import log
-from urma.runs import Run, open_run
-from urma.shortages import lacking_memory
+from urma.runs.folder import Run, open_run
+from urma.runs.lineage import first_source
+from urma.system.files import StrPath, check_keys, write_bytes
+from urma.system.progress import log
+from urma.system.shortages import lacking_memory
 
 _LEAST_CROP = 96
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import tomli_w
 
-from urma import cityscapes
 from urma.adapt.models import families, huggingface
 from urma.adapt.models.outputs import ACTIVATIONS
-from urma.classes import IGNORED_NAMES, MAX_CLASSES, Classes, default_colour, load_classes
+from urma.data import cityscapes
+from urma.data.classes import IGNORED_NAMES, MAX_CLASSES, Classes, default_colour, load_classes
+from urma.data.images import RESIZES, Size, parse_size
 from urma.errors import InputError, UsageError, listing, suggestion
-from urma.files import StrPath, check_format, check_keys, read_toml, write_bytes
-from urma.images import RESIZES, Size, parse_size
+from urma.system.files import StrPath, check_format, check_keys, read_toml, write_bytes
 
 FORMAT = 1
 ARGUMENT_FORMS = "keywords", "namespace", "dict"

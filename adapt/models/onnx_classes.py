@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 
 from urma.adapt.models.onnx_graph import Graph, read_proto
-from urma.classes import MAX_CLASSES, Classes
+from urma.data.classes import MAX_CLASSES, Classes
+from urma.data.images import RESIZES, Size, parse_size
 from urma.errors import InputError, first_line
-from urma.files import check_format
-from urma.images import RESIZES, Size, parse_size
+from urma.system.files import check_format
 
 _FORMAT = 1  # of the metadata that runtime/info.py writes
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from typing_extensions import Self
 
+from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError, first_line, listing, require
-from urma.files import existing_file
-from urma.images import MAX_SIDE, Size
+from urma.system.files import existing_file
 
 if TYPE_CHECKING:
     import onnx

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from urma import hardware
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.models.onnx_graph import Graph
 from urma.adapt.models.onnx_outputs import choose, segmentations
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Size, resize_frame
 from urma.errors import InputError
-from urma.files import sha256
-from urma.images import Frame, Size, resize_frame
+from urma.system import hardware
+from urma.system.files import sha256
 
 KEPT = "onnx"  # in a run's model folder, where no name of its data files can be taken
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from urma.adapt.models.onnx_graph import Graph
 from urma.adapt.models.outputs import USUAL
-from urma.classes import MAX_CLASSES
+from urma.data.classes import MAX_CLASSES
+from urma.data.images import Size
 from urma.errors import InputError, first_line, listing, suggestion
-from urma.images import Size
 
 _TRIALS = Size(192, 128), Size(384, 256), Size(448, 224), Size(321, 193), Size(512, 512)
 _SKEW = 1.4  # the most that a map's shape may differ from the frame's, as strides round it

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-from urma import cityscapes
 from urma.adapt.models import hub, huggingface
 from urma.adapt.models.families import FAMILIES, family_named
 from urma.adapt.models.model_file import ModelFile, from_table, is_onnx, read_model_file
+from urma.data import cityscapes
 from urma.errors import InputError, listing
-from urma.files import StrPath, existing_file, read_toml
-from urma.runs import RUNS
-from urma.text import command_line
+from urma.runs.folder import RUNS
+from urma.system.files import StrPath, existing_file, read_toml
+from urma.system.text import command_line
 
 _CHECKPOINTS = ".pth", ".pt", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl"
 _OTHERS = ".onnx", ".engine", ".py", ".json"

@@ -12,9 +12,9 @@ from urma.adapt.models.model import Model, load_source, trial_pixels
 from urma.adapt.models.model_file import IMAGENET, ModelFile, read_model_file
 from urma.adapt.models.small_resnet import depths_of
 from urma.adapt.models.sources import is_hub_name
-from urma.classes import Classes
+from urma.data.classes import Classes
+from urma.data.images import MIN_SIDE, Size
 from urma.errors import InputError, UsageError, listing
-from urma.images import MIN_SIDE, Size
 
 BACKBONE = "timm/resnet18.a1_in1k"
 _NAMES = "A name gives the blocks in each of three or four stages, from resnet18-011 to resnet18-2222."

@@ -16,7 +16,7 @@ from torch import nn
 from urma.adapt.models.deeplab import BUILT_IN
 from urma.adapt.models.model_file import ModelFile
 from urma.errors import InputError, first_line, listing, suggestion
-from urma.files import existing_file
+from urma.system.files import existing_file
 
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 _imported: list[str] = []  # the last model's modules, whose names the next model may use too

@@ -9,12 +9,12 @@ from itertools import count, groupby
 from pathlib import Path
 
 from urma.adapt.data.frames import spread
-from urma.data import City
+from urma.data.datasets import City
+from urma.data.folders import is_video, subfolder
+from urma.data.images import Frame, read_frame
+from urma.data.video import describe_video, read_video
 from urma.errors import InputError
-from urma.folders import is_video, subfolder
-from urma.images import Frame, read_frame
-from urma.progress import log
-from urma.video import describe_video, read_video
+from urma.system.progress import log
 
 MOST = 2000  # images, and as many frames of videos
 _TEST_SPLITS = "test", "val", "valid", "validation"

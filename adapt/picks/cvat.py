@@ -9,11 +9,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from urma.annotations.annotation import BACKGROUND, listable
-from urma.classes import Classes, Colour
-from urma.files import replacing
-from urma.images import Labels
-from urma.labels import paint
+from urma.data.annotations.annotation import BACKGROUND, listable
+from urma.data.classes import Classes, Colour
+from urma.data.images import Labels
+from urma.data.labels import paint
+from urma.system.files import replacing
 
 _BLACK = 0, 0, 0
 

@@ -8,11 +8,11 @@ from typing import Any
 from urma.adapt.picks import cvat
 from urma.adapt.picks.candidates import Candidate
 from urma.adapt.sheets import grid, overlay
-from urma.classes import Classes
+from urma.data.classes import Classes
+from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels, write_image
 from urma.errors import InputError
-from urma.files import check_format, read_json, write_bytes, write_json
-from urma.images import Frame, Labels, Size, resize_frame, resize_labels, write_image
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import check_format, read_json, write_bytes, write_json
 
 FORMAT = 1
 RECORD = "picks.json"

@@ -15,10 +15,10 @@ from urma.adapt.picks import candidates
 from urma.adapt.picks.candidates import Candidate
 from urma.adapt.picks.folder import picked_images
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
+from urma.data.images import Frame, Labels, read_frame
 from urma.errors import InputError
-from urma.images import Frame, Labels, read_frame
-from urma.progress import track
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.progress import track
 
 _SHORTLIST = 160  # frames that the model labels, where the run has pseudo-labels of too few
 _MOST_OF = 0.75  # of fewer frames than that. A run holds some out, and a short run labels only a few

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from urma.images import Frame
+from urma.data.images import Frame
 
 Matrix = NDArray[np.float32]
 

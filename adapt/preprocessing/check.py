@@ -6,7 +6,7 @@ from urma.adapt.data.frames import Frames
 from urma.adapt.models.model import Model
 from urma.adapt.preprocessing.candidates import COMMONEST, Candidate, swapped
 from urma.adapt.preprocessing.ranking import Trial, preprocessed, steadiness
-from urma.progress import log
+from urma.system.progress import log
 
 _FRAMES, _AREA = 3, 224 * 160
 _FAR = 12  # in cost. Right numbers that are on no list lose up to about half of this

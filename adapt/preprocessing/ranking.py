@@ -19,9 +19,9 @@ from urma.adapt.preprocessing import candidates
 from urma.adapt.preprocessing.candidates import Candidate, Colours
 from urma.adapt.preprocessing.onnx_norms import OnnxNorms
 from urma.adapt.preprocessing.statistics import colours_of, mismatches, seen_in_training
+from urma.data.images import Size, resize_frame
 from urma.errors import InputError
-from urma.images import Size, resize_frame
-from urma.progress import track
+from urma.system.progress import track
 
 Labeller = Callable[[Tensor], Tensor]  # from preprocessed N×3×H×W frames to N×H×W labels
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from urma.adapt.preprocessing.ranking import Ranked
 from urma.adapt.sheets import legend, overlay
-from urma.classes import Classes
-from urma.images import Frame
+from urma.data.classes import Classes
+from urma.data.images import Frame
 
 _CAPTION, _LEAST_WIDTH = 36, 640
 

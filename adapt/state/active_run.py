@@ -15,10 +15,18 @@ from urma.adapt.state.metrics_log import MetricsLogger
 from urma.adapt.state.resume import note_resuming, threads_for
 from urma.adapt.state.signals import StopSignal, catching_signals
 from urma.errors import InputError, UnavailableError
-from urma.files import StrPath, check_format
-from urma.locks import holding
-from urma.runs import Run, check_free, claim_folder, create_run, find_resumable, read_run, resume_command
-from urma.shortages import lacking_memory, lacking_space
+from urma.runs.folder import (
+    Run,
+    check_free,
+    claim_folder,
+    create_run,
+    find_resumable,
+    read_run,
+    resume_command,
+)
+from urma.runs.locks import holding
+from urma.system.files import StrPath, check_format
+from urma.system.shortages import lacking_memory, lacking_space
 
 
 class ActiveRun:

@@ -12,8 +12,8 @@ import torch
 
 from urma.adapt.engine import distributed
 from urma.errors import InputError
-from urma.files import check_format, write_bytes
-from urma.shortages import lacking_memory
+from urma.system.files import check_format, write_bytes
+from urma.system.shortages import lacking_memory
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from urma.adapt.engine import distributed
 from urma.adapt.engine.optimisation import Batch
 from urma.adapt.state.cache import Cache, read_saved, write_saved
 from urma.adapt.state.signals import StopSignal
-from urma.runs import Run
+from urma.runs.folder import Run
 
 # Both leave room for the save itself, within a minute and a tenth of the run.
 MOST_SECONDS = 45

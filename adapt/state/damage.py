@@ -11,9 +11,9 @@ from urma.adapt.methods.reference import read_scores
 from urma.adapt.state.cache import read_saved
 from urma.adapt.state.checkpointing import state_file
 from urma.errors import InputError, listing
-from urma.prefetch import prefetch
-from urma.progress import log, track
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
 
 
 def remove_damaged(run: Run) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from urma.adapt.engine import distributed
 from urma.adapt.state.cache import Cache, read_saved
 from urma.errors import InputError
-from urma.files import write_bytes
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import write_bytes
 
 
 def keep_features(cache: Cache, run: Run) -> None:

@@ -29,9 +29,9 @@ from urma.adapt.state.resume import (
     recalled,
 )
 from urma.errors import UsageError
-from urma.files import StrPath
-from urma.progress import log
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import StrPath
+from urma.system.progress import log
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from urma.adapt.data.frames import Frames, spread
 from urma.adapt.engine import distributed
 from urma.adapt.methods.pseudo_labels import PseudoLabels
-from urma.classes import Classes
+from urma.data.classes import Classes
 from urma.errors import require
-from urma.runs import Run
+from urma.runs.folder import Run
 
 PICTURES = 4
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from urma import hardware
 from urma.adapt.engine import distributed
 from urma.adapt.engine.devices import Compute, pick_compute, pick_device
 from urma.adapt.models.checkpoints import weights_hash
@@ -17,11 +16,12 @@ from urma.adapt.models.model import Model
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.settings import check_number, flag
 from urma.adapt.state.cache import Cache, read_saved
+from urma.data.images import Size, parse_size
 from urma.errors import InputError, UsageError, listing
-from urma.files import StrPath, several, sha256
-from urma.images import Size, parse_size
-from urma.progress import log
-from urma.runs import RUNS, Run
+from urma.runs.folder import RUNS, Run
+from urma.system import hardware
+from urma.system.files import StrPath, several, sha256
+from urma.system.progress import log
 
 _WAY_OUT = "or leave out --resume to start a new run."
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from urma.benchmarks.measure import Segment
-from urma.classes import Classes
-from urma.data import Pair
-from urma.labels import paint
+from urma.data.classes import Classes
+from urma.data.datasets import Pair
+from urma.data.labels import paint
 
 _TILE_WIDTH, _GAP, _LINE = 384, 6, 46
 _INK = (30, 30, 30)

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
-from urma.classes import Classes, Colour
-from urma.files import StrPath, write_bytes
-from urma.images import Frame, Labels, Size, SizeLike, parse_size, resize_labels, write_image
-from urma.progress import track
+from urma.data.classes import Classes, Colour
+from urma.data.images import Frame, Labels, Size, SizeLike, parse_size, resize_labels, write_image
+from urma.system.files import StrPath, write_bytes
+from urma.system.progress import track
 
 CLASSES = Classes(
     names=("road", "pavement", "building", "sky", "tree", "car", "person", "pole"),

@@ -15,12 +15,12 @@ from urma.benchmarks.demo.picture import comparison
 from urma.benchmarks.demo.streets import CLASSES, SOURCE, TARGET, write_streets
 from urma.benchmarks.results import Report
 from urma.benchmarks.splits import GENERATED
-from urma.data import find_city
+from urma.data.datasets import find_city
 from urma.errors import InputError
 from urma.export import export
-from urma.files import replacing, write_bytes
-from urma.progress import log
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import replacing, write_bytes
+from urma.system.progress import log
 
 FOLDER = Path("demo")
 DATA = FOLDER / "data"

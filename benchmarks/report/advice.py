@@ -8,7 +8,7 @@ from pathlib import Path
 
 from urma.benchmarks.results import Advice, Row
 from urma.errors import UsageError, listing
-from urma.progress import log
+from urma.system.progress import log
 
 TOLERANCE = 1.0  # points of mIoU that speed may cost
 SLIGHT_GAIN = 1.1

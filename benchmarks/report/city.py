@@ -10,8 +10,8 @@ from urma.benchmarks.report.findings import Findings
 from urma.benchmarks.report.history import read_history
 from urma.benchmarks.report.render import write_html
 from urma.benchmarks.results import Report, Row
-from urma.runs import Run
-from urma.scores import Confusion
+from urma.metrics.scores import Confusion
+from urma.runs.folder import Run
 
 MATRIX_CLASSES = 20  # more cannot be read, and 255 would be 65,000 cells
 _MOVES = 5

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from urma.benchmarks.results import Coverage, Report
 from urma.errors import InputError
-from urma.files import read_json, set_aside
+from urma.system.files import read_json, set_aside
 
 
 def make_way(report: Report, coverage: Coverage) -> None:

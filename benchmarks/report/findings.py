@@ -13,11 +13,11 @@ from PIL import Image
 from urma.benchmarks.measure import Segment
 from urma.benchmarks.scoring import Scores, Survey
 from urma.benchmarks.splits import Split
-from urma.classes import Classes, Colour
-from urma.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
-from urma.mapping import ClassMapping
-from urma.scores import Confusion
-from urma.spot_checks import spread
+from urma.data.classes import Classes, Colour
+from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
+from urma.data.spot_checks import spread
+from urma.metrics.mapping import ClassMapping
+from urma.metrics.scores import Confusion
 
 SHOWN = 5  # frames from each end of the ranking
 _TILE = Size(600, 400)  # no picture is wider or higher

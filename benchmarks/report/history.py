@@ -6,7 +6,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from urma.runs import Run
+from urma.runs.folder import Run
 
 MOST_POINTS = 200  # in a curve. Beyond that, neighbouring steps are averaged
 _LOSSES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from urma.benchmarks.report import wording
-from urma.files import write_bytes
+from urma.system.files import write_bytes
 
 
 def write_text(path: Path, text: str) -> None:

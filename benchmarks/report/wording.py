@@ -2,7 +2,7 @@
 
 from urma.benchmarks.results import Coverage, Gain, Report, Row
 from urma.errors import listing
-from urma.text import command_line
+from urma.system.text import command_line
 
 
 def score(value: float | None) -> str:

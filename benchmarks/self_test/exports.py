@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from urma import hardware
 from urma.benchmarks.self_test.reference import FILES, ODD_SIZE, SIZE, agreement
+from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.export.engine import build_engine
-from urma.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.runtime import Segmenter
 from urma.runtime.backends.selection import BACKENDS
 from urma.runtime.backends.tensorrt.library import LIBRARIES
 from urma.runtime.onnx_metadata import read_info
+from urma.system import hardware
 
 
 def checks(module: str, device: str) -> dict[str, Callable[[], tuple[bool, str]]]:

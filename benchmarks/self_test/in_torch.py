@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from urma import hardware
 from urma.adapt.engine.devices import Compute, pick_compute, pick_device
 from urma.adapt.engine.losses import label_loss
 from urma.adapt.engine.optimisation import Batch, OptimiserWrapper, Share
 from urma.adapt.models.model import Model, as_pixels, load_model
 from urma.benchmarks.self_test.reference import MODEL, SIZE, agreement, reference
+from urma.system import hardware
 
 STEPS = 20
 MOST_LEFT = 0.5  # of the loss

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from urma.classes import IGNORE
-from urma.images import Frame, Labels, Size
+from urma.data.classes import IGNORE
+from urma.data.images import Frame, Labels, Size
 
 MODEL = Path(__file__).with_name("model.toml")
 FILES = Path(__file__).with_name("files")

@@ -12,11 +12,11 @@ from urma.benchmarks.footprint import python_command
 from urma.benchmarks.self_test.reference import FAILED, SKIPPED, Check
 from urma.benchmarks.self_test.worker import MARK
 from urma.errors import InputError, install_hint
-from urma.files import read_json, write_json
-from urma.progress import log
 from urma.runtime.backends.availability import Availability
 from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.runtime.diagnosis import Diagnosis
+from urma.system.files import read_json, write_json
+from urma.system.progress import log
 
 REPORT = Path("urma-self-test.json")
 _CHILD = "from urma.benchmarks.self_test.worker import work; work(*sys.argv[1:])"

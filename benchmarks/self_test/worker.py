@@ -12,7 +12,7 @@ from dataclasses import asdict
 from urma.benchmarks.self_test import exports
 from urma.benchmarks.self_test.reference import FAILED, PASSED, SKIPPED, Check
 from urma.errors import UnavailableError, UrmaError, first_line
-from urma.progress import log
+from urma.system.progress import log
 
 MARK = "check: "  # native libraries write to standard output too
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from urma.adapt.settings import check_number, flag
 from urma.benchmarks.studies.outcome import Study
+from urma.data.images import SizeLike
 from urma.errors import InputError, UsageError, listing, require, suggestion
-from urma.files import StrPath
-from urma.images import SizeLike
+from urma.system.files import StrPath
 
 __all__ = ["Study", "study"]
 

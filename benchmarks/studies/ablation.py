@@ -15,15 +15,15 @@ from urma.benchmarks.studies.ablation_figure import draw
 from urma.benchmarks.studies.comparisons import DEFAULT, SOURCE, VARIANTS, compare, summarise
 from urma.benchmarks.studies.outcome import Study, publish
 from urma.benchmarks.studies.trials import Result, Target, read_results, run_once
-from urma.data import City, find_city, find_footage
+from urma.data.datasets import City, find_city, find_footage
+from urma.data.images import parse_size
+from urma.data.pairs import files_of
+from urma.data.video import sampling_rate
 from urma.errors import UsageError, listing
-from urma.files import check_format, read_json, sha256, write_json
-from urma.images import parse_size
-from urma.locks import holding
-from urma.pairs import files_of
-from urma.progress import log
-from urma.scratch import scratch_folder
-from urma.video import sampling_rate
+from urma.runs.locks import holding
+from urma.system.files import check_format, read_json, sha256, write_json
+from urma.system.progress import log
+from urma.system.scratch import scratch_folder
 
 FORMAT = 1
 METHOD = "urma"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from urma.errors import InputError
-from urma.files import read_json, set_aside, write_bytes, write_json
+from urma.system.files import read_json, set_aside, write_bytes, write_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

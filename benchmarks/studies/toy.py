@@ -21,7 +21,7 @@ from urma.adapt.settings import METHODS, Settings
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.outcome import Numbers, Study, publish
 from urma.benchmarks.studies.toy_figure import View, draw
-from urma.progress import track
+from urma.system.progress import track
 
 SEEDS = 5
 SPREAD, DEGREES = 0.5, 60  # of blobs whose centres are 2 apart

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
-from urma import hardware
 from urma.adapt import adapt
 from urma.adapt.engine.devices import Compute
 from urma.adapt.guard.signs import label
 from urma.adapt.models.checkpoints import weights_hash
 from urma.adapt.models.model import Model, load_model
-from urma.data import City
+from urma.data.datasets import City
+from urma.data.images import Size, resize_frame
 from urma.errors import CheckError
-from urma.files import check_format, read_json, write_json
-from urma.images import Size, resize_frame
-from urma.scores import Confusion, class_iou, confusion, mean_iou
-from urma.scratch import scratch_folder
+from urma.metrics.scores import Confusion, class_iou, confusion, mean_iou
+from urma.system import hardware
+from urma.system.files import check_format, read_json, write_json
+from urma.system.scratch import scratch_folder
 
 FORMAT = 1
 

@@ -11,8 +11,8 @@ from urma.export.int8.quantisation import Form, quantisable, to_int8
 from urma.export.int8.sensitivity import quantisation_error, rank_by_sensitivity, worst_frames
 from urma.export.ranges import Calibration
 from urma.export.verification import Comparison, Expected, compare, in_memory
-from urma.progress import log
 from urma.runtime.info import ModelInfo
+from urma.system.progress import log
 
 _LIMITS = LIMITS["int8"]
 

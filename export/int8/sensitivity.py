@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 
 from urma.export.agreement import Limits, class_errors, failed_classes, sum_of
-from urma.scores import Confusion
+from urma.metrics.scores import Confusion
 
 MAX_TRIALS = 48
 TRIAL_FRAMES = 3

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.errors import InputError, UnavailableError, UrmaError, first_line, install_hint, require
-from urma.progress import log
 from urma.runtime.backends.runner import Tensor, check_images, checked_info, gpu_index
 from urma.runtime.info import FORMAT_KEY, INPUT, ModelInfo
+from urma.system.progress import log
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PROBE = bytes.fromhex(  # an ONNX file that holds one Relu

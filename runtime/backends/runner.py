@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError, UsageError, listing
-from urma.images import MAX_SIDE, Size
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, MAX_BATCH, PROBABILITIES, ModelInfo
 
 

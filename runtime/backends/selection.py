@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from urma.errors import InputError, UnavailableError, UsageError, listing, suggestion
-from urma.files import StrPath, existing_file
-from urma.progress import log
-from urma.runs import open_run
+from urma.runs.folder import open_run
 from urma.runtime.backends.onnxruntime_runner import OnnxRuntimeRunner, has_cuda
 from urma.runtime.backends.openvino_runner import OpenVinoRunner
 from urma.runtime.backends.runner import Runner
 from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.runtime.backends.tensorrt.runner import TensorRtRunner
 from urma.runtime.onnx_metadata import read_info
-from urma.signatures import LFS_POINTER, WEB_PAGE, sniff
+from urma.system.files import StrPath, existing_file
+from urma.system.progress import log
+from urma.system.signatures import LFS_POINTER, WEB_PAGE, sniff
 
 
 @dataclass(frozen=True)

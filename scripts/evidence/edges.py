@@ -20,7 +20,7 @@ from urma.adapt import adapt
 from urma.adapt.methods.labeller import Labeller
 from urma.adapt.models.model import Model
 from urma.benchmarks.studies.trials import Result, run_once
-from urma.images import write_image
+from urma.data.images import write_image
 
 FRAMES = 16
 

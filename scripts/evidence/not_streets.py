@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from urma.images import Frame, Size
+from urma.data.images import Frame, Size
 
 
 def noise(size: Size, rng: Generator) -> Frame:

@@ -13,8 +13,8 @@ import click
 from scripts.evidence.targets import Target
 from scripts.evidence.trials import Trial, run_trials
 from urma.adapt.settings import DEFAULT_METHOD, METHODS
+from urma.data.images import Size
 from urma.errors import UrmaError
-from urma.images import Size
 
 KARLSRUHE, DUSK = Target("karlsruhe"), Target("cambridge-dusk")
 ROWS = [

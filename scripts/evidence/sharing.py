@@ -17,7 +17,7 @@ from urma.adapt.guard import signs
 from urma.adapt.methods.reference import Reference
 from urma.adapt.models.checkpoints import read_weights, write_weights
 from urma.adapt.models.model import Model
-from urma.images import Frame, Labels, Size, read_frame, resize_frame
+from urma.data.images import Frame, Labels, Size, read_frame, resize_frame
 
 
 @contextmanager

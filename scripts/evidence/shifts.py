@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from urma.adapt.data.frames import spread
-from urma.classes import IGNORE, Classes
-from urma.data import City
-from urma.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels, write_image
+from urma.data.classes import IGNORE, Classes
+from urma.data.datasets import City
+from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels, write_image
 
 TRAINING_FRAMES, TEST_FRAMES = 50, 34
 _ZOOM = 1.7

@@ -16,7 +16,7 @@ from urma.adapt.guard.choice import BY_SEPARABILITY, Margins
 from urma.adapt.settings import DEFAULT_METHOD, METHODS
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.trials import Result, read_results
-from urma.files import write_bytes
+from urma.system.files import write_bytes
 
 Table = list[list[str]]
 

@@ -17,11 +17,11 @@ from urma.adapt.data.frames import spread
 from urma.adapt.engine.devices import Compute
 from urma.adapt.guard import signs
 from urma.adapt.models.model import Model
-from urma.classes import Classes, load_classes
-from urma.data import Pair, find_city
-from urma.images import Frame, Labels, Size, resize_frame, write_image
-from urma.mapping import read_mapping
-from urma.scores import confusion
+from urma.data.classes import Classes, load_classes
+from urma.data.datasets import Pair, find_city
+from urma.data.images import Frame, Labels, Size, resize_frame, write_image
+from urma.metrics.mapping import read_mapping
+from urma.metrics.scores import confusion
 
 NETWORKS = {"StreetNet": "streetnet.toml", "ESPNet": "espnet/espnet.toml", "CGNet": "cgnet/cgnet.toml"}
 _KITTI, _CAMVID = Size(896, 272), Size(480, 360)

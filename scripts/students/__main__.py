@@ -13,8 +13,8 @@ from scripts.students.timing import time_students
 from scripts.students.trials import ADAPTED, Trials
 from urma.adapt import adapt, distil
 from urma.benchmarks.studies.trials import read_results
-from urma.files import write_bytes
-from urma.runs import Run
+from urma.runs.folder import Run
+from urma.system.files import write_bytes
 
 PATH = click.Path(path_type=Path)
 

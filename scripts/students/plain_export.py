@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from urma.adapt.models.model import load_model
 from urma.adapt.models.model_file import ModelFile, write_model_file
-from urma.images import Size
+from urma.data.images import Size
 
 FORMS = "logits", "labels"
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from scripts.students.plain_export import plain_export
 from scripts.students.trials import ADAPTED
-from urma import hardware
 from urma.adapt.budget import Ladder
 from urma.adapt.models.model import load_model
 from urma.adapt.models.students import Candidate
 from urma.benchmarks.candidates import timer
 from urma.benchmarks.studies.trials import Result, read_results, update_results
-from urma.data import find_city
-from urma.images import parse_size, read_frame
-from urma.timings import Timing
+from urma.data.datasets import find_city
+from urma.data.images import parse_size, read_frame
+from urma.metrics.timings import Timing
+from urma.system import hardware
 
 BACKENDS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 

@@ -11,7 +11,7 @@ from scripts.evidence.targets import Streets, Target
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.students import operations
 from urma.benchmarks.studies.trials import Result, run_once
-from urma.runs import Run
+from urma.runs.folder import Run
 
 ADAPTED = "adapted"  # the form of a teacher that is a run
 _RECORDED = "student", "size", "teacher_size", "steps", "frames", "cleaned_labels", "compute", "settings"

@@ -3,7 +3,7 @@ import pytest
 from support import tiny
 from urma.adapt import adapt
 from urma.adapt.data.frames import Frames
-from urma.images import Size
+from urma.data.images import Size
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 from support import tiny
 from urma.adapt.models.model import load_model
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from support.offline import skip_imagenet
 from urma.adapt import distil
 from urma.adapt.budget import MARGIN, Budget, Ladder
 from urma.adapt.models.model import load_model
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
-from urma.timings import Timing, Timings, write_timings
+from urma.metrics.timings import Timing, Timings, write_timings
 
 
 def timing(student, ms):

@@ -10,10 +10,10 @@ from urma.adapt.methods import soft_labels
 from urma.adapt.methods.student import Student
 from urma.adapt.models.model import load_model
 from urma.cli.main import main
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
-from urma.lineage import first_source
-from urma.runs import open_run
+from urma.runs.folder import open_run
+from urma.runs.lineage import first_source
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ from support.videos import write_clip
 from urma.adapt import adapt, pick
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.picks.cvat import writing_drafts
-from urma.annotations import read_annotations
-from urma.classes import Classes
 from urma.cli import main
+from urma.data.annotations import read_annotations
+from urma.data.classes import Classes
+from urma.data.images import read_frame, write_image
+from urma.data.labels import paint
 from urma.errors import InputError, UsageError
-from urma.images import read_frame, write_image
-from urma.labels import paint
-from urma.locks import holding
+from urma.runs.locks import holding
 
 FRAMES, WITH_CAR = 16, 9
 

@@ -12,9 +12,9 @@ from urma.adapt.methods.student import Student
 from urma.adapt.models import students
 from urma.adapt.models.model import load_model
 from urma.benchmarks import bench, candidates
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
-from urma.timings import Timing
+from urma.metrics.timings import Timing
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from typing import get_type_hints
 import pytest
 
 from urma.adapt.settings import METHODS, SettingChanges, Settings
-from urma.files import StrPath
+from urma.system.files import StrPath
 
 FIELDS = [setting for group in Settings().groups().values() for setting in fields(group)]
 

@@ -10,8 +10,8 @@ from support import tiny
 from urma.adapt import adapt, train
 from urma.adapt.models import hub
 from urma.adapt.models.model import load_model
+from urma.data.images import Size
 from urma.errors import InputError, UnavailableError, UsageError
-from urma.images import Size
 
 
 @pytest.fixture

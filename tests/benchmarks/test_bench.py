@@ -21,12 +21,12 @@ from support.graphs import INFO, write_onnx
 from support.painted import save, stripes, unchanged_run
 from urma import benchmarks, cli
 from urma.benchmarks import measure
-from urma.classes import load_classes
 from urma.cli.terminal import out
+from urma.data.classes import load_classes
+from urma.data.labels import paint
 from urma.errors import InputError, UrmaError, UsageError
 from urma.export import export
-from urma.labels import paint
-from urma.runs import open_run
+from urma.runs.folder import open_run
 from urma.runtime.backends.tensorrt.library import find_gpu
 
 CLASSES = "id,name,red,green,blue\n0,road,255,0,0\n1,[bold]car,0,255,0\n2,sky,0,0,255\n3,tram,255,255,255\n"

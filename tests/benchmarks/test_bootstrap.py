@@ -5,7 +5,7 @@ import pytest
 
 from urma.benchmarks import bootstrap
 from urma.benchmarks.bootstrap import gain_interval
-from urma.scores import mean_iou
+from urma.metrics.scores import mean_iou
 
 
 def matrices(frames):

@@ -16,11 +16,11 @@ from urma.adapt.models import students
 from urma.benchmarks import measure, stopwatch, time_candidates, write_candidates
 from urma.benchmarks.stopwatch import Bare, Stopwatch, Way, ways
 from urma.cli import main
+from urma.data.images import read_frame
 from urma.errors import InputError, UsageError
 from urma.export import engine_from_onnx
-from urma.images import read_frame
+from urma.metrics.timings import read_timings
 from urma.runtime.onnx_metadata import read_info
-from urma.timings import read_timings
 
 STUDENT = "resnet18-011-at-32x32"
 

@@ -13,9 +13,9 @@ from support.videos import write_clip
 from urma import benchmarks, cli
 from urma.adapt import adapt
 from urma.benchmarks import measure
+from urma.data.labels import paint
 from urma.errors import InputError, UsageError
-from urma.labels import paint
-from urma.runs import open_run
+from urma.runs.folder import open_run
 
 CLASSES = "id,name,red,green,blue\n0,road,255,0,0\n1,car,0,255,0\n2,sky,0,0,255\n"
 COLOURS = (255, 0, 0), (0, 255, 0), (0, 0, 255)

@@ -8,9 +8,9 @@ from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.benchmarks.demo import network as demo_network
 from urma.benchmarks.demo.streets import CLASSES, SOURCE, TARGET, write_streets
-from urma.data import find_city
+from urma.data.datasets import find_city
 from urma.errors import UnavailableError
-from urma.scores import confusion, mean_iou
+from urma.metrics.scores import confusion, mean_iou
 
 SIZE = "128x64"
 MODEL = """build = "network.py:DemoNet"

@@ -9,8 +9,8 @@ from PIL import Image
 from urma.adapt.settings import METHODS
 from urma.benchmarks import study
 from urma.benchmarks.studies import entropy, gradients, toy
-from urma.classes import IGNORE
 from urma.cli import main
+from urma.data.classes import IGNORE
 from urma.errors import InputError, UsageError
 
 

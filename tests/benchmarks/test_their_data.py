@@ -12,8 +12,8 @@ from urma import InputError, benchmarks, cli
 from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.benchmarks import measure
-from urma.classes import load_classes
-from urma.scores import class_iou, confusion
+from urma.data.classes import load_classes
+from urma.metrics.scores import class_iou, confusion
 
 bench = partial(benchmarks.bench, memory=False, device="cpu")
 QUICK = {"method": "urma", "steps": 1, "device": "cpu"}

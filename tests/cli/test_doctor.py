@@ -6,7 +6,8 @@ import sys
 import onnxruntime
 import pytest
 
-from urma import hardware, resample
+from urma.data import resample
+from urma.system import hardware
 
 OPTIONAL = "torch", "onnx", "onnxruntime", "openvino", "tensorrt", "tensorrt_rtx", "cuda", "pycuda", "av"
 

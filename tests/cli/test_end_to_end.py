@@ -14,9 +14,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from support.tiny import write_city, write_model
-from urma.classes import load_classes
 from urma.cli import main
-from urma.files import sha256
+from urma.data.classes import load_classes
+from urma.system.files import sha256
 
 ADAPT = "adapt --model model/model.toml --data data --city tinytown --size 64x48 --method urma --steps 2"
 

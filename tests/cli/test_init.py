@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from support import tiny
 from urma.adapt.models.model import load_model
-from urma.images import Size, read_frame
+from urma.data.images import Size, read_frame
 
 CODE = """
 from torch import nn

@@ -10,7 +10,7 @@ import pytest
 from support import tiny
 from support.layouts import CLASSES, TREES, save, scene, write_tree
 from support.videos import corner_frame, write_clip
-from urma import spot_checks
+from urma.data import spot_checks
 
 
 @pytest.fixture

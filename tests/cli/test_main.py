@@ -10,7 +10,7 @@ from urma import CheckError, InputError, UnavailableError, UsageError, __version
 from urma.cli import export
 from urma.cli.main import COMMANDS
 from urma.cli.terminal import out
-from urma.progress import log
+from urma.system.progress import log
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from rich.table import Table
 
 from support.graphs import random_frame, write_onnx
 from urma.cli import options
-from urma.progress import PlainConsole, console, track
-from urma.text import printable
+from urma.system.progress import PlainConsole, console, track
+from urma.system.text import printable
 
 NAME = "a\nError: forged\x1b[2J\x9b\u202e"
 SPELT = r"a\nError: forged\x1b[2J\x9b\u202e"

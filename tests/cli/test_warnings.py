@@ -1,7 +1,7 @@
 import warnings
 
 from support import tiny
-from urma.images import read_frame
+from urma.data.images import read_frame
 
 NOISY = """
 import warnings

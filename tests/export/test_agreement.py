@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
 from urma.export.agreement import LIMITS, forgiven, shortfalls, without_near_ties
 
 NAMES = ("road", "sky", "rider")

@@ -13,11 +13,11 @@ from support.tiny import adapted_run, scene
 from urma.adapt.models.model import load_model
 from urma.benchmarks import bench
 from urma.cli import main
+from urma.data.images import RESIZES, Size, write_image
 from urma.errors import CheckError, UsageError
 from urma.export import export, staging
 from urma.export.camera import with_camera
 from urma.export.verification import expect, opened, samples, verify
-from urma.images import RESIZES, Size, write_image
 from urma.runtime import Segmenter
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import installed
@@ -160,7 +160,7 @@ def test_a_resize_that_changes_the_labels_fails_the_export(run, monkeypatch):
 
     def without_antialiasing(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr("urma.resample.weights", with_one_tap)
+            patch.setattr("urma.data.resample.weights", with_one_tap)
             return with_camera(*arguments)
 
     monkeypatch.setattr(staging, "with_camera", without_antialiasing)

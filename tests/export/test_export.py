@@ -17,15 +17,15 @@ from urma.adapt import adapt
 from urma.adapt.models.model import as_pixels, load_model
 from urma.cli import main
 from urma.cli.export import show
+from urma.data.images import read_frame, write_image
 from urma.errors import CheckError, InputError, UsageError
 from urma.export import check_exportable, engine, export, staging
-from urma.files import sha256
-from urma.images import read_frame, write_image
-from urma.runs import open_run
+from urma.runs.folder import open_run
 from urma.runtime import Segmenter
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import find_gpu, installed
+from urma.system.files import sha256
 
 needs_rtx = pytest.mark.skipif("tensorrt_rtx" not in installed(), reason="engines here need urma[rtx]")
 

@@ -9,11 +9,11 @@ from onnx.reference import ReferenceEvaluator
 from torch import nn
 from torch.nn import functional as F
 
+from urma.data.images import Size
 from urma.export.engine import build_engine
 from urma.export.fp16 import LARGEST, nodes_at_risk, to_fp16
 from urma.export.graph import build_graph
 from urma.export.ranges import measure_ranges
-from urma.images import Size
 from urma.runtime.info import ModelInfo
 
 SIZE = Size(20, 16)

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from urma.data.images import Size
 from urma.errors import InputError
 from urma.export.graph import build_graph
 from urma.export.preflight import check_loads
-from urma.images import Size
 
 SIZE = Size(37, 23)
 

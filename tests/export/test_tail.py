@@ -4,10 +4,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from support import tiny
+from urma.data.images import Size
 from urma.export import export, tail
 from urma.export.sessions import cpu_session
 from urma.export.tail import with_cheap_tail
-from urma.images import Size
 from urma.runtime.info import ModelInfo
 
 

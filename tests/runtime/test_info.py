@@ -5,7 +5,7 @@ import pytest
 
 from support.graphs import INFO
 from urma import InputError
-from urma.images import Size
+from urma.data.images import Size
 from urma.runtime import ModelInfo
 
 FORMAT_1 = {

@@ -12,10 +12,10 @@ from PIL import Image, PngImagePlugin
 
 from support.graphs import INFO, brightest, random_frame, shares, write_onnx
 from support.videos import corner_frame, write_cameras, write_clip
+from urma.data.images import Size
+from urma.data.video import read_video
 from urma.errors import InputError, UsageError
-from urma.images import Size
 from urma.runtime import Segmenter, predict, prediction
-from urma.video import read_video
 
 SIZE = Size(48, 32)
 CLIP = [corner_frame(index) for index in range(6)]

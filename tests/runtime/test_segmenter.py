@@ -12,8 +12,8 @@ from PIL import Image
 from support.fake_gpu_tensorrt import write_engine
 from support.graphs import FULL, INFO, brightest, random_frame, shares, write_onnx
 from urma import InputError, UsageError
-from urma.images import Size
-from urma.runs import create_run
+from urma.data.images import Size
+from urma.runs.folder import create_run
 from urma.runtime import Segmenter
 from urma.runtime.backends.selection import candidates
 from urma.runtime.backends.tensorrt.cuda import Gpu

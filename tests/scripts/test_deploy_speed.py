@@ -10,11 +10,11 @@ from click.testing import CliRunner
 
 from scripts import deploy_rivals, deploy_speed
 from support import tiny
-from urma import hardware
 from urma.adapt import distil
 from urma.adapt.models import students
 from urma.benchmarks import measure as timing
 from urma.export import engine, export
+from urma.system import hardware
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from scripts.step_speed import main, make_student, variants
 from support import tiny
-from urma import hardware
 from urma.adapt.engine.devices import Compute
 from urma.adapt.models.model import load_model
+from urma.system import hardware
 
 
 def test_only_the_plain_step_is_fp32_contiguous_and_full_size(tmp_path):

@@ -11,8 +11,8 @@ from scripts.evidence.targets import Target
 from scripts.evidence.trials import Trial, record_path, run_trials
 from support import tiny
 from urma.benchmarks.studies.trials import read_results
-from urma.images import Size
-from urma.runs import read_run
+from urma.data.images import Size
+from urma.runs.folder import read_run
 
 DOCS = Path(__file__).parents[2] / "docs"
 PUBLISHED = read_results(DOCS / "results/methods.json")

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from PIL import Image
 
-from urma.classes import IGNORE, Classes
+from urma.data.classes import IGNORE, Classes
 
 CLASSES = Classes(("road", "sky", "car"), ((128, 64, 128), (70, 130, 180), (0, 0, 142)), (0, 1, 2))
 WIDTH, HEIGHT = 48, 32

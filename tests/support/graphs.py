@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from urma.images import Size
+from urma.data.images import Size
 from urma.runtime import ModelInfo
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, write_record

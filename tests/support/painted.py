@@ -6,7 +6,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from urma.adapt import adapt
-from urma.classes import load_classes
+from urma.data.classes import load_classes
 
 NETWORK = """
 from torch import nn

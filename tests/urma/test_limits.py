@@ -8,11 +8,11 @@ import zlib
 import pytest
 
 from urma import InputError
-from urma.classes import load_classes
-from urma.files import read_toml
-from urma.images import MAX_IMAGE_BYTES, read_frame
-from urma.label_files import read_stored
-from urma.mapping import read_mapping
+from urma.data.classes import load_classes
+from urma.data.images import MAX_IMAGE_BYTES, read_frame
+from urma.data.label_files import read_stored
+from urma.metrics.mapping import read_mapping
+from urma.system.files import read_toml
 
 
 def refusal(read, path):

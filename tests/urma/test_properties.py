@@ -9,10 +9,10 @@ from PIL import Image
 
 from support.layouts import save, save_deep
 from urma import InputError
-from urma.classes import Classes, load_classes
-from urma.images import Size, resize_frame, resize_labels
-from urma.labels import paint, read_labels
-from urma.scores import confusion
+from urma.data.classes import Classes, load_classes
+from urma.data.images import Size, resize_frame, resize_labels
+from urma.data.labels import paint, read_labels
+from urma.metrics.scores import confusion
 
 sides = st.integers(1, 24)
 shapes = st.tuples(sides, sides)

@@ -9,9 +9,9 @@ import tempfile
 
 import pytest
 
-from urma.drafts import sweep
-from urma.files import replacing, set_aside, write_bytes
-from urma.scratch import scratch_folder, staging_for
+from urma.system.drafts import sweep
+from urma.system.files import replacing, set_aside, write_bytes
+from urma.system.scratch import scratch_folder, staging_for
 
 
 def names(folder):
@@ -20,7 +20,7 @@ def names(folder):
 
 def killed_in(block, folder):
     code = (
-        "import os, pathlib; from urma.files import replacing; from urma.scratch import *\n"
+        "import os, pathlib; from urma.system.files import replacing; from urma.system.scratch import *\n"
         f"with {block} as path: path.touch(); os.kill(os.getpid(), 9)"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=folder, env=os.environ | {"TMPDIR": str(folder)})

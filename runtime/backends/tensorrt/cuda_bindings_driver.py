@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from urma.errors import UnavailableError
-from urma.progress import log
 from urma.runtime.backends.tensorrt.cuda import Buffer, Gpu, check_index, failure, no_driver
+from urma.system.progress import log
 
 
 class CudaBindingsDriver:

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from urma.errors import InputError, first_line
-from urma.files import check_format, read_json, sha256, write_json
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.library import LIBRARIES
 from urma.runtime.info import ModelInfo
+from urma.system.files import check_format, read_json, sha256, write_json
 
 FORMAT = 1
 PLATFORM = sysconfig.get_platform()  # as in linux-aarch64

@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from urma.errors import UnavailableError, first_line, install_hint
-from urma.progress import log
 from urma.runtime.backends.runner import Tensor
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.drivers import open_driver
+from urma.system.progress import log
 
 RTX = "tensorrt_rtx"
 LIBRARIES = {"tensorrt": "gpu", RTX: "rtx"}  # each module and its extra, in order of preference

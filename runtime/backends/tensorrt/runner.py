@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.errors import InputError, UnavailableError, UrmaError, listing
-from urma.progress import log
 from urma.runtime.backends.runner import Tensor, check_images, checked_info, gpu_index
 from urma.runtime.backends.tensorrt.cuda import Buffer, Gpu
 from urma.runtime.backends.tensorrt.drivers import open_driver
 from urma.runtime.backends.tensorrt.engine_record import PLATFORM, EngineRecord, read_record, record_path
 from urma.runtime.backends.tensorrt.library import RTX, describe_tensor, import_tensorrt, load_plugins, logger
 from urma.runtime.info import INPUT
-from urma.text import command_line
+from urma.system.progress import log
+from urma.system.text import command_line
 
 
 class TensorRtRunner:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from urma.adapt.data.augmentation import random_view, recolour
-from urma.images import Size
+from urma.data.images import Size
 
 LABELS = np.repeat(np.repeat(np.arange(12, dtype=np.uint8).reshape(3, 4), 16, 0), 16, 1)
 FRAME = np.stack([LABELS * 20] * 3, -1)

@@ -11,8 +11,8 @@ from support.layouts import save
 from support.videos import corner_frame, write_cameras, write_clip
 from urma import InputError, UsageError
 from urma.adapt.data.frames import Sampling, survey
-from urma.data import find_footage
-from urma.images import Size, read_frame
+from urma.data.datasets import find_footage
+from urma.data.images import Size, read_frame
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,10 @@ from urma.adapt.engine.losses import MASKED, entropy_loss, label_loss, uncertain
 from urma.adapt.methods.pseudo_labels import make_pseudo_labels
 from urma.adapt.settings import Crops
 from urma.adapt.state.cache import Cache
-from urma.classes import IGNORE, load_classes
+from urma.data.classes import IGNORE, load_classes
+from urma.data.ignore_mask import read_mask
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.ignore_mask import read_mask
-from urma.images import Size
 
 BONNET = np.zeros((48, 64), bool)
 BONNET[36:] = True

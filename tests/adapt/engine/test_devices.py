@@ -3,14 +3,14 @@ import torch
 from safetensors.torch import load_file
 
 from support.cuda import needs_cuda
-from urma import hardware
 from urma.adapt import adapt, train
 from urma.adapt.engine import devices
 from urma.adapt.engine.devices import Compute, pick_compute, pick_device
 from urma.adapt.methods.student import Student
 from urma.adapt.models.model import load_model
+from urma.data.images import Size
 from urma.errors import UnavailableError, UsageError
-from urma.images import Size
+from urma.system import hardware
 
 CPU, SIZE = torch.device("cpu"), Size(64, 48)
 

@@ -13,7 +13,7 @@ from urma.adapt.methods.student import Student
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import settings_for
 from urma.adapt.state.lifecycle import Plan, RunOptions, carry_out
-from urma.images import Size
+from urma.data.images import Size
 
 CPU = Compute(torch.device("cpu"))
 

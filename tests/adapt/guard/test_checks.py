@@ -14,8 +14,8 @@ from urma.adapt.guard.checks import agreement
 from urma.adapt.guard.held_out import MOST_HELD_OUT, hold_out
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import DINOV2
+from urma.data.images import Size, read_frame
 from urma.errors import InputError
-from urma.images import Size, read_frame
 
 WRECK = {"lr": 30.0, "steps": 6, "checks": 2}
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from urma.adapt.guard.separability import separability
-from urma.classes import IGNORE
+from urma.data.classes import IGNORE
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(0, 3, (6, 4, 4)).repeat(4, 1).repeat(4, 2).astype(np.uint8)

@@ -12,8 +12,8 @@ from support.runs import changed, stored
 from urma.adapt.engine import time_budget
 from urma.adapt.models.model import as_pixels, load_model
 from urma.adapt.settings import METHODS, settings_for
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
 
 
 def of_norms(*names):

@@ -15,7 +15,7 @@ from urma.adapt.methods.pseudo_labels import make_pseudo_labels
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import settings_for
 from urma.adapt.state.cache import Cache
-from urma.images import Size
+from urma.data.images import Size
 
 
 def row(*pixels):

@@ -4,7 +4,7 @@ import numpy as np
 
 from urma.adapt.data.augmentation import random_view
 from urma.adapt.methods.rare_classes import RareClasses, paste
-from urma.images import Size
+from urma.data.images import Size
 
 
 def test_rare_classes_are_drawn_most_and_from_frames_that_hold_them():

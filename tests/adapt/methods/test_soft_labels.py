@@ -10,8 +10,8 @@ from urma.adapt.guard.likeness import verdict_on_student
 from urma.adapt.methods.pseudo_labels import store
 from urma.adapt.methods.rare_classes import paste
 from urma.adapt.methods.soft_labels import CLEANED_WEIGHT, SoftLabels
-from urma.classes import IGNORE
-from urma.images import Size
+from urma.data.classes import IGNORE
+from urma.data.images import Size
 
 
 def taught(packed, classes=3):

@@ -10,8 +10,8 @@ from urma.adapt import adapt
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model, trial_pixels
 from urma.adapt.state.resume import model_hashes
+from urma.data.images import Size
 from urma.errors import InputError
-from urma.images import Size
 
 SIZE = Size(64, 48)
 PIXELS = trial_pixels(SIZE)

@@ -7,8 +7,8 @@ from urma.adapt import adapt
 from urma.adapt.methods.auxiliary_decoders import NoisyModel
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model, trial_pixels
+from urma.data.images import Size
 from urma.errors import InputError
-from urma.images import Size
 
 SIZE = Size(64, 64)
 PIXELS = trial_pixels(SIZE, 2)

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support import kinds, tiny
-from urma import cityscapes
 from urma.adapt import adapt
 from urma.adapt.models import hub
 from urma.adapt.models.model import as_pixels, load_model
+from urma.data import cityscapes
 from urma.errors import InputError
 
 FRAME = tiny.scene(np.random.default_rng(0), (64, 64))[0]

@@ -10,8 +10,8 @@ from urma.adapt import adapt
 from urma.adapt.models.description import describe_model
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model
+from urma.data.images import Size
 from urma.errors import InputError
-from urma.images import Size
 
 PIXELS = 255 * torch.rand(1, 3, 48, 64, generator=torch.Generator().manual_seed(0))
 RETURN = 'return F.interpolate(logits, image.shape[-2:], mode="bilinear", align_corners=False)'

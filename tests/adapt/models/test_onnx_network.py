@@ -10,8 +10,8 @@ from urma.adapt.models.description import describe_model
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.label_voting import with_soft_labels
 from urma.adapt.models.model import as_pixels, load_model
+from urma.data.images import Size
 from urma.errors import InputError, UsageError
-from urma.images import Size
 from urma.runtime.info import ModelInfo
 
 SIZE = Size(64, 48)

@@ -8,8 +8,8 @@ from urma.adapt.models import hub
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.model_file import IMAGENET, Input, ModelFile
 from urma.adapt.models.students import build_student, candidates, operations
+from urma.data.images import Size
 from urma.errors import InputError
-from urma.images import Size
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from urma.adapt.preprocessing.candidates import COMMONEST, usual
 from urma.adapt.preprocessing.check import preprocessing_doubt
 from urma.adapt.preprocessing.ranking import preprocessed, rank_by_labels
 from urma.adapt.preprocessing.statistics import seen_in_training
-from urma.images import Size
+from urma.data.images import Size
 
 SHARED = Path(__file__).parents[4] / "shared"
 PIXELS = as_pixels([tiny.scene(np.random.default_rng(seed), (128, 96))[0] for seed in range(4)])

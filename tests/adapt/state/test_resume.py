@@ -26,8 +26,8 @@ from urma.adapt.models.model import load_model
 from urma.adapt.state import checkpointing
 from urma.adapt.state.cache import read_saved
 from urma.cli import main
-from urma.images import read_frame
-from urma.locks import holding
+from urma.data.images import read_frame
+from urma.runs.locks import holding
 
 STATE = Path("run/resume/state.pt")
 START = {

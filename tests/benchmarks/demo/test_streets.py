@@ -1,9 +1,9 @@
 import numpy as np
 
 from urma.benchmarks.demo.streets import CLASSES, ROAD, SKY, SOURCE, TARGET, TREE, street, write_streets
-from urma.classes import load_classes
-from urma.data import find_city
-from urma.images import Size, resize_labels
+from urma.data.classes import load_classes
+from urma.data.datasets import find_city
+from urma.data.images import Size, resize_labels
 
 SIZE = Size(64, 32)
 

@@ -11,8 +11,8 @@ from urma.benchmarks import measure
 from urma.benchmarks.demo import walkthrough as demo
 from urma.benchmarks.footprint import Footprint
 from urma.cli import main
+from urma.data.images import read_frame
 from urma.errors import InputError
-from urma.images import read_frame
 
 SHORT = demo.Plan(size=(64, 32), train_frames=12, test_frames=3, train_steps=40, adapt_steps=10)
 

@@ -21,9 +21,9 @@ from urma import benchmarks, cli
 from urma.benchmarks import measure
 from urma.benchmarks.report import charts, history
 from urma.benchmarks.report.findings import ends
+from urma.data.labels import paint
 from urma.export import export
-from urma.labels import paint
-from urma.runs import open_run
+from urma.runs.folder import open_run
 
 NAMES = (
     '<script>alert("road")</script>',

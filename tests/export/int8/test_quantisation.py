@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from support.tiny import scene
+from urma.data.images import Size, write_image
 from urma.errors import CheckError
 from urma.export.agreement import Limits
 from urma.export.engine import build_engine
@@ -19,7 +20,6 @@ from urma.export.ranges import calibrate
 from urma.export.sessions import cpu_session
 from urma.export.tail import with_cheap_tail
 from urma.export.verification import Sample, compare, expect, in_memory
-from urma.images import Size, write_image
 from urma.runtime import Segmenter
 from urma.runtime.info import ModelInfo
 

@@ -10,8 +10,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from support.graphs import FULL, INFO, brightest, random_frame, write_onnx
-from urma import UnavailableError, UsageError, hardware
+from urma import UnavailableError, UsageError
 from urma.runtime import Segmenter
+from urma.system import hardware
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("openvino"), reason="openvino is not installed")
 

@@ -12,7 +12,7 @@ import pytest
 from support.fake_gpu_tensorrt import write_engine
 from support.graphs import FULL, INFO, brightest, random_frame, shares, write_onnx, write_real_engine
 from urma import InputError, UrmaError, UsageError
-from urma.images import Size
+from urma.data.images import Size
 from urma.runtime import ModelInfo, Segmenter
 from urma.runtime.backends.onnxruntime_runner import has_cuda
 from urma.runtime.backends.selection import BACKENDS

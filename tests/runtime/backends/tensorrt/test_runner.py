@@ -13,7 +13,7 @@ from support.fake_gpu_tensorrt import (
 )
 from support.graphs import FULL, INFO, brightest, random_frame, write_onnx, write_real_engine
 from urma import InputError, UnavailableError
-from urma.images import Size
+from urma.data.images import Size
 from urma.runtime import Segmenter
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, read_record, record_path

@@ -1,5 +1,0 @@
-"""A few labelled frames, as labelling tools export them."""
-
-from urma.annotations.reading import LabelledFrame, read_annotations
-
-__all__ = ["LabelledFrame", "read_annotations"]

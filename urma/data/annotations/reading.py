@@ -1,0 +1,86 @@
+"""Labels joined to the frames that they are of, and all checked before any is used."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from urma.data.annotations.archives import as_given, errors_as_given
+from urma.data.annotations.exports import read_export
+from urma.data.annotations.matching import AnnotatedPair, match_frames
+from urma.data.classes import IGNORE, Classes
+from urma.data.images import Labels, Size, resize_labels
+from urma.data.labels import check_label_format
+from urma.errors import InputError, listing
+from urma.system.files import StrPath
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
+
+
+@dataclass(frozen=True)
+class LabelledFrame:
+    """What a zip held lies in a temporary folder until the process ends, so record no path of it."""
+
+    pair: AnnotatedPair  # the picture to learn from, and its label
+    classes: Classes
+
+    @property
+    def known(self) -> Path | None:
+        """The known frame that it is of. None if only the export has the picture."""
+        return self.pair.known
+
+    @property
+    def frame(self) -> Path:
+        """The known frame, unless the export has a picture of its own that differs from it."""
+        return self.pair.image
+
+    def labels(self) -> Labels:
+        """Class indices at the frame's size, read anew. Blank pixels are IGNORE."""
+        frame, decoded = self.pair.read(self.classes)
+        return resize_labels(decoded.labels, Size.of(frame))
+
+
+def read_annotations(
+    path: StrPath, classes: Classes, frames: Sequence[Path], label_format: str = "auto"
+) -> list[LabelledFrame]:
+    """The frames that a folder or zip labels at all. Labels find the known `frames` by name."""
+    check_label_format(label_format)
+    with errors_as_given():
+        pairs, orphans = match_frames(read_export(Path(path), frames), frames, label_format)
+        if orphans:
+            others = f" Nor have {listing((one.frame_names[0].name for one in orphans[1:]), 4)}."
+            raise InputError(
+                f"{orphans[0]} has no frame.{others * (len(orphans) > 1)} Name each label after its frame, "
+                "or export it with its image, or put the export in the folder that urma pick wrote."
+            )
+        kept = _checked([replace(pair, exact=True) for pair in pairs], classes)
+    if not kept:
+        raise InputError(f"Every pixel in {path} is blank or ignored. Check that the labels were saved.")
+    return [LabelledFrame(pair, classes) for pair in kept]
+
+
+def _checked(pairs: list[AnnotatedPair], classes: Classes) -> list[AnnotatedPair]:
+    """One label for each picture, and none that is blank: CVAT exports those for untouched frames."""
+
+    def look(pair: AnnotatedPair) -> tuple[bytes, int]:
+        labels, stray = pair.read(classes)[1]
+        return hashlib.sha256(labels.tobytes()).digest() if (labels != IGNORE).any() else b"", stray
+
+    kept: dict[Path, tuple[AnnotatedPair, bytes]] = {}
+    blank, blurred = [], []
+    looks = track(prefetch(look, pairs), "Checking labels", len(pairs))
+    for pair, (digest, stray) in zip(pairs, looks, strict=True):
+        if not digest:
+            blank.append(pair.image.name)
+            continue
+        first, same = kept.setdefault(pair.image, (pair, digest))
+        if same != digest and not (pair.stretched and first.stretched):
+            raise InputError(
+                f"{first.annotation} and {pair.annotation} label {pair.image} differently. Remove one."
+            )
+        blurred += [as_given(pair.label)] * bool(stray)
+    if blank and kept:
+        log.info(f"Passed over {len(blank)} frames whose labels are blank: {listing(blank, 3)}")
+    if blurred:
+        log.warning(f"Pixels of no class's colour are ignored in {listing(blurred, 3)}.")
+    return [pair for pair, _ in kept.values()]

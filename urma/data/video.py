@@ -1,0 +1,200 @@
+"""Video files: reading them as upright RGB frames, and writing H.264."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from urma.data.images import MAX_PIXELS, Frame, Size
+from urma.data.video_colour import to_srgb
+from urma.errors import InputError, UsageError, require
+from urma.system.files import existing_file, replacing
+from urma.system.progress import log
+
+VIDEO_SUFFIXES = (
+    ".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv",
+    ".flv", ".3gp", ".h264", ".h265", ".hevc",
+)  # fmt: skip
+DEFAULT_RATE = 1.0  # frames that adaptation takes from each second
+_USUAL_RATE = Fraction(25)  # for a stream that states none
+_TICK = Fraction(1, 90_000)
+_EXACT_LENGTH = ("mov", "matroska")  # FFmpeg may only estimate the length of other containers
+_SLACK_SECONDS = 0.25
+
+
+class Video(NamedTuple):
+    """What a file's header says of one picture stream."""
+
+    rate: Fraction  # frames a second, on average
+    frames: int | None
+    comment: str
+    size: Size  # as stored, before any turn
+    seconds: float | None
+    stream: int  # FFmpeg's number for it
+
+    def frames_at(self, rate: float) -> int | None:
+        """About how many frames `read_video` gives at this rate."""
+        return math.ceil(self.seconds * min(rate, float(self.rate))) if self.seconds else None
+
+
+class TimedFrame(NamedTuple):
+    frame: Frame
+    seconds: float  # since the first frame; always more than the last frame's
+    pixel_aspect: Fraction = Fraction(1)  # the width of a pixel on the screen, over its height
+
+
+def sampling_rate(rate: float | None) -> float:
+    if rate is not None and not 0 < rate <= 1000:
+        raise UsageError(f"--video-rate is {rate}. Give frames for each second, above 0 and up to 1000.")
+    return float(rate or DEFAULT_RATE)
+
+
+def describe_video(path: Path) -> Video:
+    """Its main stream."""
+    with _opened(path) as (container, stream):
+        return _described(container, stream)
+
+
+def describe_streams(path: Path) -> list[Video]:
+    """The main stream, and then any other camera's. Cover art and thumbnails are no camera."""
+    with _opened(path) as (container, main):
+        found, kinds = [main], type(main.disposition)
+        for stream in container.streams.video:
+            if stream is main or stream.disposition & (kinds.attached_pic | kinds.still_image):
+                continue
+            if stream.codec_context and stream.width:
+                found.append(stream)
+            else:
+                log.warning(f"Left out stream {stream.index} of {path}, which FFmpeg cannot decode.")
+        return [_described(container, stream) for stream in found]
+
+
+def read_video(path: Path, rate: float | None = None, index: int | None = None) -> Iterator[TimedFrame]:
+    """Every frame of the stream `index` or the main one, or at most `rate` a second, as a player shows it.
+
+    A file that is damaged or cut short gives the frames before the fault, and then an InputError.
+    """
+    with _opened(path, index) as (container, stream):
+        matrix, last_slot = None, -1
+        aspect = stream.sample_aspect_ratio or Fraction(1)
+        for count, (seconds, picture) in enumerate(_timed(_decoded(path, container, stream), _rate(stream))):
+            _check_size(path, picture)
+            matrix = matrix or _display_matrix(picture)
+            slot = math.floor((seconds + 1e-3) * rate) if rate else count  # some containers round to 1 ms
+            if slot > last_slot:
+                last_slot = slot
+                yield _upright(TimedFrame(to_srgb(picture), seconds, aspect), *matrix)
+        if matrix is None:
+            raise InputError(f"{path} has no frames in stream {stream.index}. Replace or remove it.")
+
+
+@contextmanager
+def write_video(path: Path, rate: Fraction, comment: str = "") -> Iterator[Callable[[TimedFrame], None]]:
+    """A function that adds a frame to an MP4 file. The file appears when the block succeeds."""
+    av = _import_av(path)
+    with replacing(path) as draft, draft.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        container.metadata["comment"] = comment
+        stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
+        codec = stream.codec_context
+
+        def add(timed: TimedFrame) -> None:
+            if not codec.is_open:
+                codec.width, codec.height = size = Size.of(timed.frame)
+                codec.pix_fmt = "yuv444p" if size.width % 2 or size.height % 2 else "yuv420p"
+                codec.time_base, codec.sample_aspect_ratio = _TICK, timed.pixel_aspect
+                codec.colorspace = codec.color_primaries = codec.color_trc = 1  # BT.709
+            picture = av.VideoFrame.from_ndarray(timed.frame, format="rgb24").reformat(
+                codec.width, codec.height, codec.pix_fmt, dst_colorspace="itu709", dst_color_range="MPEG"
+            )
+            picture.pts, picture.time_base = round(timed.seconds / _TICK), _TICK
+            container.mux(stream.encode(picture))
+
+        yield add
+        container.mux(stream.encode())
+
+
+def _import_av(path: Path) -> Any:
+    require("video", f"The video {path}", "av")
+    import av
+
+    return av
+
+
+@contextmanager
+def _opened(path: Path, index: int | None = None) -> Iterator[tuple[Any, Any]]:
+    """The container and that stream, or its main one. A failure inside the block names the file too."""
+    av = _import_av(path)
+    # An absolute path, because FFmpeg reads a name such as 12:30.mp4 as a protocol and an address.
+    name = str(existing_file(path, "video").absolute())
+    try:
+        with av.open(name, metadata_errors="replace", options={"protocol_whitelist": "file"}) as container:
+            stream = container.streams.best("video") if index is None else container.streams[index]
+            if stream is None or stream.codec_context is None:
+                raise InputError(f"{path} has no pictures that FFmpeg can decode. Replace or remove it.")
+            _check_size(path, stream.codec_context)
+            yield container, stream
+    except av.FFmpegError as error:
+        raise InputError(f"{path} is damaged or is no video ({error.strerror}). Replace it.") from None
+
+
+def _described(container: Any, stream: Any) -> Video:
+    size, seconds = Size(stream.width, stream.height), container.duration and container.duration / 10**6
+    comment = container.metadata.get("comment", "")
+    return Video(_rate(stream), stream.frames or None, comment, size, seconds or None, stream.index)
+
+
+def _check_size(path: Path, picture: Any) -> None:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise InputError(f"{path} has frames of over {MAX_PIXELS // 10**6} million pixels. Scale it.")
+
+
+def _rate(stream: Any) -> Fraction:
+    return stream.average_rate or stream.guessed_rate or _USUAL_RATE
+
+
+def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
+    """The pictures. FFmpeg takes the end of a file that was cut short for the end of the video."""
+    reached, exact = 0.0, container.format.name.startswith(_EXACT_LENGTH)
+    for packet in container.demux() if exact else container.demux(stream):  # sound counts towards the length
+        if packet.pts is not None:
+            reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is stream:
+            for picture in packet.decode():
+                if container.format.name == "avi":  # it stores no display times, and FFmpeg guesses badly
+                    picture.pts = picture.dts
+                yield picture
+    stated = (container.duration or 0) / 10**6
+    slack = max(_SLACK_SECONDS, float(2 / _rate(stream)))
+    if exact and reached < stated - slack:
+        raise InputError(f"{path} is cut short: it ends at {reached:.1f} s of {stated:.1f} s. Copy it again.")
+
+
+def _timed(pictures: Iterator[Any], rate: Fraction) -> Iterator[tuple[float, Any]]:
+    """Each picture's time. One that has none, or whose time runs backwards, follows the last at `rate`."""
+    seconds, latest = 0.0, None
+    for index, picture in enumerate(pictures):
+        stamp = picture.time
+        if index:
+            known = stamp is not None and latest is not None and stamp - latest > _TICK
+            seconds += stamp - latest if known else float(1 / rate)
+        latest = stamp
+        yield seconds, picture
+
+
+def _display_matrix(picture: Any) -> tuple[int, ...]:
+    """(a, b, c, d), where the pixel at (x, y) is shown at (ax + cy, bx + dy)."""
+    stored = picture.side_data.get("DISPLAYMATRIX")
+    return (1, 0, 0, 1) if stored is None else tuple(np.frombuffer(stored, np.int32)[[0, 1, 3, 4]].tolist())
+
+
+def _upright(timed: TimedFrame, a: int, b: int, c: int, d: int) -> TimedFrame:
+    frame, seconds, aspect = timed
+    across, down = a, d
+    if abs(b) > abs(a):
+        frame, aspect, across, down = frame.swapaxes(0, 1), 1 / aspect, c, b
+    frame = frame[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+    return TimedFrame(np.ascontiguousarray(frame), seconds, aspect)

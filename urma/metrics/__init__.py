@@ -1,0 +1,1 @@
+"""Scores and timings, and the files that hold them."""

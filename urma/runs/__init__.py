@@ -1,0 +1,1 @@
+"""The run folder: its layout, its record, its lock, and the migrations of earlier formats."""

@@ -1,0 +1,1 @@
+"""Files, progress, hardware and threads: what every stage needs of the machine."""

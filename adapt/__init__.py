@@ -7,8 +7,8 @@ from urma.errors import require
 
 if TYPE_CHECKING:
     from urma.adapt.adaptation import adapt
+    from urma.adapt.commands.init import init
     from urma.adapt.distillation import distil
-    from urma.adapt.initialisation import init
     from urma.adapt.picking import pick
     from urma.adapt.training import train
 
@@ -16,7 +16,7 @@ __all__ = ["adapt", "distil", "init", "pick", "train"]
 _HOMES = {
     "adapt": "adaptation",
     "distil": "distillation",
-    "init": "initialisation",
+    "init": "commands.init",
     "pick": "picking",
     "train": "training",
 }

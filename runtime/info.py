@@ -20,6 +20,8 @@ CONFIDENCE = "confidence"  # float32, N×H×W
 PROBABILITIES = "probabilities"  # float32, N×C×H×W
 OUTPUTS = LABELS, CONFIDENCE, PROBABILITIES
 MAX_BATCH = 256
+DYNAMIC = "dynamic"
+DYNAMIC_BATCH = 8  # the most frames in a dynamic batch, unless the file states another number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class ModelInfo:
 
     A dynamic export takes any size from `min_size` to `max_size`, and `size` is the one that it is tuned for.
     An export for a camera takes frames of `size`, and resizes them to `network_size` inside its graph.
+    With `dynamic_batch`, the network takes any number of frames from 1 to `batch`.
     """
 
     names: tuple[str, ...] = ()
@@ -37,6 +40,7 @@ class ModelInfo:
     max_size: Size | None = None
     network_size: Size | None = None
     batch: int = 1  # the frames in each run of the network
+    dynamic_batch: bool = False
     outputs: tuple[str, ...] = (LABELS,)
     resize: str = "bilinear"
     precision: str = UNKNOWN  # fp32, fp16 or int8
@@ -82,9 +86,20 @@ class ModelInfo:
         sides = zip(smallest, frame, largest, strict=True)
         return Size(*(min(max(round(side * scale), low), high) for low, side, high in sides))
 
-    def input_shape(self, size: Size | None = None) -> tuple[int, int, int, int]:
+    def batch_for(self, frames: int) -> int:
+        """The batch that so many frames run in."""
+        return frames if self.dynamic_batch else self.batch
+
+    def input_shape(self, size: Size | None = None, frames: int | None = None) -> tuple[int, int, int, int]:
+        """For so many frames, or else for a full batch."""
         size = size or self.size
-        return self.batch, size.height, size.width, 3
+        return self.batch_for(frames or self.batch), size.height, size.width, 3
+
+    @property
+    def shape_range(self) -> tuple[tuple[int, int, int, int], ...]:
+        """The smallest input, the one to tune for and the largest: a TensorRT optimisation profile."""
+        smallest, optimum, largest = self.size_range
+        return self.input_shape(smallest, 1), self.input_shape(optimum, 1), self.input_shape(largest)
 
     def to_metadata(self) -> dict[str, str]:
         """A key that would hold its default is left out, so a plain export reads alike in every release."""
@@ -92,7 +107,8 @@ class ModelInfo:
             "urma.min_size": self.min_size and str(self.min_size),
             "urma.max_size": self.max_size and str(self.max_size),
             "urma.network_size": self.network_size and str(self.network_size),
-            "urma.batch": self.batch > 1 and str(self.batch),
+            "urma.batch": DYNAMIC if self.dynamic_batch else self.batch > 1 and str(self.batch),
+            "urma.max_batch": self.dynamic_batch and str(self.batch),
             "urma.outputs": len(self.outputs) > 1 and json.dumps(self.outputs),
         }
         return {
@@ -119,7 +135,7 @@ class ModelInfo:
                 min_size=_size(metadata.get("urma.min_size")),
                 max_size=_size(metadata.get("urma.max_size")),
                 network_size=_size(metadata.get("urma.network_size")),
-                batch=int(metadata.get("urma.batch", 1)),
+                **_batch(metadata),
                 outputs=tuple(json.loads(metadata.get("urma.outputs", f'["{LABELS}"]'))),
                 resize=_resize(metadata["urma.resize"]),
                 precision=metadata["urma.precision"],
@@ -140,6 +156,12 @@ def _classes(names: Any, colours: Any) -> dict[str, Any]:
     if not all(len(colour) == 3 and all(value in range(256) for value in colour) for colour in colours):
         raise ValueError("a colour is not three numbers from 0 to 255")
     return {"names": tuple(names), "colours": tuple(tuple(colour) for colour in colours)}
+
+
+def _batch(metadata: Mapping[str, str]) -> dict[str, Any]:
+    if metadata.get("urma.batch") == DYNAMIC:
+        return {"batch": int(metadata.get("urma.max_batch", DYNAMIC_BATCH)), "dynamic_batch": True}
+    return {"batch": int(metadata.get("urma.batch", 1))}
 
 
 def _size(text: str | None) -> Size | None:

@@ -1,32 +1,29 @@
 """Frames in, labels out, on any back end."""
 
+import math
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from urma.data.images import (
-    MAX_PIXELS,
-    Frame,
-    Labels,
-    Size,
-    SizeLike,
-    parse_size,
-    resize_frame,
-    resize_labels,
-)
+from urma.data.images import Frame, Labels, Size, SizeLike, parse_size, resize_frame, resize_labels
 from urma.errors import InputError, UsageError
 from urma.runtime.backends.runner import Runner
 from urma.runtime.backends.selection import open_runner
+from urma.runtime.frames import checked_frame
 from urma.runtime.info import CONFIDENCE, LABELS, PROBABILITIES, ModelInfo
+from urma.runtime.streaming import Pipeline
 from urma.system.files import StrPath
+
+T = TypeVar("T")
+WORKERS = 3  # of a stream: while one has the network, the others resize
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,41 +90,80 @@ class Segmenter:
 
     def __call__(self, frame: Frame) -> Labels:
         """The H×W class indices of an H×W×3 uint8 RGB frame of any size, in an array of their own."""
-        return resize_labels(self.run(self._input(frame), [LABELS])[LABELS][0], Size.of(frame))
+        return self._segment([checked_frame(frame)], [LABELS])[0].labels
 
     def predict(self, frames: Iterable[Frame], names: Sequence[str] | None = None) -> list[Prediction]:
         """Each frame's labels, with the named outputs or all. The frames fill the model's batches.
 
         They may differ in size. Each is read as it comes, so they may be one buffer that a camera refills.
         """
-        if isinstance(frames, np.ndarray) and frames.ndim == 3:
-            raise InputError("predict takes several frames. Put one frame in a list.")
-        predictions, names = [], list(dict.fromkeys([LABELS, *(names or self.info.outputs)]))
-        for batch in self._batches(frames):
-            outputs = self.run(self._input(*(image for image, _ in batch)), names)
-            for index, (_, size) in enumerate(batch):
-                own = {name: _resized(output[index], size) for name, output in outputs.items()}
-                predictions.append(Prediction(own[LABELS], own.get(CONFIDENCE), own.get(PROBABILITIES)))
+        predictions, names = [], self._names([LABELS, *(names or self.info.outputs)])
+        for _, alike in groupby(self._copies(frames), self._working_size):
+            while batch := list(islice(alike, self.info.batch)):
+                predictions += self._segment(batch, names)
         return predictions
 
-    def prepare(self, frame: Frame, *more: Frame) -> NDArray[np.uint8]:
-        """The network's N×H×W×3 input for up to one batch of frames. The last frame fills the rest."""
-        return _apart(self._input(frame, *more), frame)
+    def stream(self, frames: Iterable[Frame], *, ahead: int | None = None) -> Generator[Labels, None, None]:
+        """Each frame's labels, in order. Reading `frames`, resizing, copies and the network overlap.
 
-    def _input(self, frame: Frame, *more: Frame) -> NDArray[np.uint8]:
+        `frames` is read in another thread, and each is copied before the next is asked for. Those that are
+        waiting share a batch. At most `ahead` have been read and not yet yielded: give 1 or 2 for a live
+        source, whose frames grow stale. An error is raised after the labels of the frames before it.
+        Closing the generator stops its threads.
+        """
+        return self._stream(frames, [LABELS], ahead, lambda prediction: prediction.labels)
+
+    def stream_predictions(
+        self, frames: Iterable[Frame], names: Sequence[str] | None = None, *, ahead: int | None = None
+    ) -> Generator[Prediction, None, None]:
+        """As `stream`, but each frame's Prediction, with the named outputs or all."""
+        names = self._names([LABELS, *(names or self.info.outputs)])
+        return self._stream(frames, names, ahead, lambda prediction: prediction)
+
+    def _stream(
+        self, frames: Iterable[Frame], names: list[str], ahead: int | None, part: Callable[[Prediction], T]
+    ) -> Generator[T, None, None]:
+        if ahead is not None and not (isinstance(ahead, int) and ahead >= 1):
+            raise UsageError(f"ahead is {ahead!r}. Give a whole number of frames, from 1.")
+        floats = (CONFIDENCE in names) + (PROBABILITIES in names) * max(len(self.info.names), 1)
+        pipeline: Pipeline[Frame, T] = Pipeline(
+            lambda batch: list(map(part, self._segment(batch, names))),
+            key=self._working_size,
+            nbytes=lambda frame: frame.nbytes + math.prod(Size.of(frame)) * (1 + 4 * floats),
+            batch=self.info.batch,
+            workers=WORKERS,
+            ahead=ahead or (WORKERS + 1) * self.info.batch + 1,
+        )
+        return pipeline.results(self._copies(frames))
+
+    def _copies(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        if isinstance(frames, np.ndarray) and frames.ndim == 3:
+            raise InputError("This takes several frames. Put one frame in a list.")
+        return (checked_frame(frame).copy() for frame in iter(frames))
+
+    def _segment(self, frames: Sequence[Frame], names: Sequence[str]) -> list[Prediction]:
+        """Up to one batch of frames, which have one working size."""
+        outputs = self.run(self._input(frames), names)
+        return [
+            Prediction(**{name: _resized(output[index], Size.of(frame)) for name, output in outputs.items()})
+            for index, frame in enumerate(frames)
+        ]
+
+    def prepare(self, frame: Frame, *more: Frame) -> NDArray[np.uint8]:
+        """The network's N×H×W×3 input for up to one batch of frames. The last frame fills a fixed batch."""
+        images = self._input(list(map(checked_frame, (frame, *more))))
+        return images.copy() if np.may_share_memory(images, frame) else images
+
+    def _input(self, frames: Sequence[Frame]) -> NDArray[np.uint8]:
         """The same, but one frame that needs no resize is not copied."""
-        size = self._working_size(frame)
-        for other in more:
-            _check_frame(other)
-        images = [resize_frame(one, size, self.info.resize) for one in (frame, *more)]
-        images += images[-1:] * (self.info.batch - len(images))
+        size = self._working_size(frames[0])
+        images = [resize_frame(frame, size, self.info.resize) for frame in frames]
+        images += images[-1:] * (self.info.batch_for(len(images)) - len(images))
         return images[0][np.newaxis] if len(images) == 1 else np.stack(images)
 
     def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         """The network alone, on what `prepare` gave: the named outputs, or all, at the working size."""
-        names = names or self.info.outputs
-        if missing := [name for name in names if name not in self.info.outputs]:
-            raise UsageError(f"{self.path} gives no {missing[0]!r}. Export the model with that output.")
+        names = self._names(names or self.info.outputs)
         with self._lock:
             if not self._finalizer.alive:
                 raise UsageError(f"The Segmenter of {self.path} is closed. Create another.")
@@ -140,20 +176,13 @@ class Segmenter:
                 )
         return outputs
 
+    def _names(self, names: Sequence[str]) -> list[str]:
+        if missing := [name for name in names if name not in self.info.outputs]:
+            raise UsageError(f"{self.path} gives no {missing[0]!r}. Export the model with that output.")
+        return list(dict.fromkeys(names))
+
     def _working_size(self, frame: Frame) -> Size:
-        _check_frame(frame)
         return self._size or self.info.size_for(Size.of(frame))
-
-    def _batches(self, frames: Iterable[Frame]) -> Iterator[list[tuple[Frame, Size]]]:
-        """Each frame at the working size, with its own size."""
-
-        def taken(frame: Frame) -> tuple[Frame, Size]:
-            image = resize_frame(frame, self._working_size(frame), self.info.resize)
-            return _apart(image, frame), Size.of(frame)
-
-        for _, alike in groupby(map(taken, frames), lambda item: item[0].shape):
-            while batch := list(islice(alike, self.info.batch)):
-                yield batch
 
     def close(self) -> None:
         """Wait for the frame in the network, then free the model. Closing again does nothing."""
@@ -169,11 +198,6 @@ class Segmenter:
         return f"Segmenter({str(self.path)!r}, backend={self.backend!r}, device={self.device!r})"
 
 
-def _apart(pixels: NDArray[np.uint8], frame: Frame) -> NDArray[np.uint8]:
-    """In memory that is not the caller's frame's, which may be filled again."""
-    return pixels.copy() if np.may_share_memory(pixels, frame) else pixels
-
-
 def _resized(output: NDArray[Any], size: Size) -> NDArray[Any]:
     """Every output is resized as the labels are, so that they still agree pixel by pixel."""
     if output.ndim == 2:
@@ -184,34 +208,3 @@ def _resized(output: NDArray[Any], size: Size) -> NDArray[Any]:
 def _close(runner: Runner, lock: threading.Lock) -> None:
     with lock:
         runner.close()
-
-
-def _check_frame(frame: object) -> None:
-    if not isinstance(frame, np.ndarray):
-        raise InputError(
-            f"The frame is of type {type(frame).__name__}, not a NumPy array. Give an H×W×3 array of uint8, "
-            "as numpy.asarray(image.convert('RGB')) makes from a Pillow image."
-        )
-    if frame.ndim != 3 or frame.shape[2] != 3:
-        raise InputError(f"The frame has shape {frame.shape}, not H×W×3. {_reshaping(frame.shape)}")
-    if frame.dtype != np.uint8:
-        raise InputError(
-            f"The frame holds {frame.dtype}. Give uint8 from 0 to 255: the model normalises its own input."
-        )
-    if frame.size == 0:
-        raise InputError(f"The frame is {Size.of(frame)}, so it has no pixels. Check how it was cropped.")
-    if frame.size > 3 * MAX_PIXELS:
-        raise InputError(f"The frame has over {MAX_PIXELS // 10**6} million pixels. Make it smaller.")
-
-
-def _reshaping(shape: tuple[int, ...]) -> str:
-    match shape:
-        case (_, _) | (_, _, 1):
-            return "Repeat a grey frame three times, with numpy.dstack([frame] * 3)."
-        case (_, _, 4):
-            return "Drop the alpha channel, with frame[..., :3]."
-        case (3, _, _):
-            return "Put the channels last, with frame.transpose(1, 2, 0)."
-        case (_, _, _, _):
-            return "Give one frame at a time, or several to predict."
-    return "Give rows, columns, and then red, green and blue."

@@ -157,7 +157,8 @@ def _cuda_session(ort: Any, path: Path | bytes, threads: int | None, index: int)
 def _only_shapes_on_cpu(ort: Any, path: Path | bytes, provider: object, session: Any) -> bool:
     """ONNX Runtime works out a dynamic graph's shapes on the CPU by design. At one size they fold away."""
     metadata = session.get_modelmeta().custom_metadata_map
-    if FORMAT_KEY not in metadata or not (info := ModelInfo.from_metadata(metadata, Path(str(path)))).dynamic:
+    info = ModelInfo.from_metadata(metadata, Path(str(path))) if FORMAT_KEY in metadata else None
+    if not (info and (info.dynamic or info.dynamic_batch)):
         return False
     sides = zip(session.get_inputs()[0].shape, info.input_shape(), strict=False)
     try:

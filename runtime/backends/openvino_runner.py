@@ -36,7 +36,7 @@ class OpenVinoRunner:
             outputs = [_tensor(port) for port in model.outputs]
             self.info = checked_info(path, [_tensor(port) for port in model.inputs], outputs, described)
             if not self.info.dynamic:  # a graph with free sides gets slower kernels
-                model.reshape(ov.PartialShape(list(self.info.input_shape())))
+                model.reshape(ov.PartialShape(list(self.info.input_shape(frames=1))))
             compiled = core.compile_model(model, "CPU", _settings(threads, bf16))
         except RuntimeError as error:
             raise UnavailableError(
@@ -57,6 +57,9 @@ class OpenVinoRunner:
         if self._request is None:
             raise UrmaError(f"The runner of {self._path} is closed. Open it again.")
         check_images(images, self.info)
+        if self.info.dynamic_batch and len(images) > 1:  # compiled for one frame: a CPU gains little by more
+            each = [self.run(image[np.newaxis], names) for image in images]
+            return {name: np.concatenate([outputs[name] for outputs in each]) for name in each[0]}
         try:
             results = self._request.infer([images], share_outputs=True)
         except RuntimeError as error:

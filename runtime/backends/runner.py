@@ -59,10 +59,10 @@ def checked_info(
     if image.shape[3] not in (None, 3):
         raise broken
     info = info or _info_of(path, image)
-    for size in info.size_range:
-        if not image.takes(info.input_shape(size)):
+    for size, shape in zip(info.size_range, info.shape_range, strict=True):
+        if not image.takes(shape):
             raise InputError(
-                f"{path} takes {image}, but its metadata says {size} in batches of {info.batch}. "
+                f"{path} takes {image}, but its metadata says {size} in batches of {shape[0]}. "
                 "Export the model again."
             )
     if not labels.takes(info.input_shape()[:3]):
@@ -104,9 +104,10 @@ def _fits(output: Tensor, info: ModelInfo) -> bool:
 def check_images(images: NDArray[np.uint8], info: ModelInfo) -> None:
     """A copy into a fixed buffer would otherwise broadcast, cast or reinterpret the wrong array."""
     size = Size(images.shape[2], images.shape[1]) if images.ndim == 4 else info.size
-    if images.shape != info.input_shape(size) or not info.takes(size) or images.dtype != np.uint8:
-        smallest, _, largest = map(info.input_shape, info.size_range)
-        shapes = f"{smallest} to {largest}" if info.dynamic else str(smallest)
+    frames = min(len(images), info.batch) if images.ndim == 4 else None
+    if images.shape != info.input_shape(size, frames) or not info.takes(size) or images.dtype != np.uint8:
+        smallest, _, largest = info.shape_range
+        shapes = f"{smallest} to {largest}" if smallest != largest else str(smallest)
         raise UsageError(
             f"The model takes uint8 of shape {shapes}, not {images.dtype} of shape {images.shape}."
         )

@@ -50,9 +50,8 @@ def write_onnx(
 ):
     """`info=None` leaves out the metadata, and `peak` adds a float output before the labels."""
     described = info or INFO
-    shape = shape or (
-        (described.batch, "height", "width", 3) if described.dynamic else described.input_shape()
-    )
+    sides = ("height", "width") if described.dynamic else described.size[::-1]
+    shape = shape or ("batch" if described.dynamic_batch else described.batch, *sides, 3)
     source, result = (getattr(TensorProto, name) for name in types)
     nodes = [
         helper.make_node("Cast", [names[0]], ["pixels"], to=TensorProto.FLOAT),
@@ -93,9 +92,9 @@ def write_real_engine(onnx_path, trt, gpu: Gpu | None, info=INFO):
     parser = trt.OnnxParser(network, logger(trt))
     assert parser.parse(onnx_path.read_bytes()), parser.get_error(0)
     config = builder.create_builder_config()
-    if info.dynamic:
+    if info.dynamic or info.dynamic_batch:
         profile = builder.create_optimization_profile()
-        profile.set_shape("image", *map(info.input_shape, info.size_range))
+        profile.set_shape("image", *info.shape_range)
         config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     assert plan is not None, logger(trt).take_errors()

@@ -12,9 +12,9 @@ from urma.errors import UnavailableError, first_line, install_hint
 from urma.runtime.backends.runner import Tensor
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.drivers import open_driver
+from urma.runtime.backends.tensorrt.support import RTX as RTX
 from urma.system.progress import log
 
-RTX = "tensorrt_rtx"
 LIBRARIES = {"tensorrt": "gpu", RTX: "rtx"}  # each module and its extra, in order of preference
 
 

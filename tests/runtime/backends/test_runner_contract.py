@@ -127,6 +127,18 @@ def test_a_dynamic_batch_gives_every_output_as_the_size_changes(setup):
         np.testing.assert_allclose(outputs["confidence"], shares(images).max(1), atol=1e-5)
 
 
+@pytest.mark.parametrize("info", [INFO, FULL], ids=["fixed-size", "any-size"])
+def test_a_dynamic_batch_takes_any_number_of_frames_up_to_its_most(setup, info):
+    runner = setup.runner(info := replace(info, batch=4, dynamic_batch=True))
+    assert runner.info == info
+    for seed, count in enumerate([1, 1, 1, 4, 3, 1, 2]):
+        images = np.stack([random_frame(4 * seed + n) for n in range(count)])
+        np.testing.assert_array_equal(runner.run(images)["labels"], brightest(images), strict=True)
+    for count in (0, 5):
+        with pytest.raises(UsageError, match=r"shape \(1, .* to \(4, "):
+            runner.run(np.zeros((count, 17, 23, 3), np.uint8))
+
+
 def test_only_the_outputs_that_are_named_come_back(setup):
     runner, images = setup.runner(FULL), np.stack([random_frame(0), random_frame(1)])
     for names in (["probabilities", "labels"], ["labels"], ["confidence", "labels"]):

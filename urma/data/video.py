@@ -1,8 +1,8 @@
-"""Video files: reading them as upright RGB frames, and writing H.264."""
+"""Video: reading it as upright RGB frames, and writing H.264."""
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from urma.data.images import MAX_PIXELS, Frame, Size
-from urma.data.video_colour import to_srgb
+from urma.data.video_colour import UNREAD_MATRICES, to_srgb
 from urma.errors import InputError, UsageError, require
 from urma.system.files import existing_file, replacing
 from urma.system.progress import log
@@ -24,6 +24,11 @@ _USUAL_RATE = Fraction(25)  # for a stream that states none
 _TICK = Fraction(1, 90_000)
 _EXACT_LENGTH = ("mov", "matroska")  # FFmpeg may only estimate the length of other containers
 _SLACK_SECONDS = 0.25
+_H264 = {"crf": "18", "preset": "veryfast"}
+_NO_DELAY = {"tune": "zerolatency"}
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "1000000", "flush_packets": "1"}
+# For a video that Python has opened: FFmpeg may open nothing more, whatever a playlist in disguise names.
+NOTHING_ELSE = {"protocol_whitelist": "none"}
 
 
 class Video(NamedTuple):
@@ -35,6 +40,7 @@ class Video(NamedTuple):
     size: Size  # as stored, before any turn
     seconds: float | None
     stream: int  # FFmpeg's number for it
+    start: float = 0.0  # the first frame's time, in a container whose timeline runs from zero
 
     def frames_at(self, rate: float) -> int | None:
         """About how many frames `read_video` gives at this rate."""
@@ -47,6 +53,18 @@ class TimedFrame(NamedTuple):
     pixel_aspect: Fraction = Fraction(1)  # the width of a pixel on the screen, over its height
 
 
+class Picture(NamedTuple):
+    """A frame as it was decoded. Converting it is left to `shown`, so that a skipped one costs less."""
+
+    decoded: Any
+    seconds: float
+    pixel_aspect: Fraction
+    matrix: tuple[int, ...]
+
+    def shown(self) -> TimedFrame:
+        return _upright(TimedFrame(to_srgb(self.decoded), self.seconds, self.pixel_aspect), *self.matrix)
+
+
 def sampling_rate(rate: float | None) -> float:
     if rate is not None and not 0 < rate <= 1000:
         raise UsageError(f"--video-rate is {rate}. Give frames for each second, above 0 and up to 1000.")
@@ -56,7 +74,7 @@ def sampling_rate(rate: float | None) -> float:
 def describe_video(path: Path) -> Video:
     """Its main stream."""
     with _opened(path) as (container, stream):
-        return _described(container, stream)
+        return describe(container, stream)
 
 
 def describe_streams(path: Path) -> list[Video]:
@@ -70,7 +88,7 @@ def describe_streams(path: Path) -> list[Video]:
                 found.append(stream)
             else:
                 log.warning(f"Left out stream {stream.index} of {path}, which FFmpeg cannot decode.")
-        return [_described(container, stream) for stream in found]
+        return [describe(container, stream) for stream in found]
 
 
 def read_video(path: Path, rate: float | None = None, index: int | None = None) -> Iterator[TimedFrame]:
@@ -79,26 +97,72 @@ def read_video(path: Path, rate: float | None = None, index: int | None = None) 
     A file that is damaged or cut short gives the frames before the fault, and then an InputError.
     """
     with _opened(path, index) as (container, stream):
-        matrix, last_slot = None, -1
-        aspect = stream.sample_aspect_ratio or Fraction(1)
-        for count, (seconds, picture) in enumerate(_timed(_decoded(path, container, stream), _rate(stream))):
-            _check_size(path, picture)
-            matrix = matrix or _display_matrix(picture)
-            slot = math.floor((seconds + 1e-3) * rate) if rate else count  # some containers round to 1 ms
-            if slot > last_slot:
-                last_slot = slot
-                yield _upright(TimedFrame(to_srgb(picture), seconds, aspect), *matrix)
-        if matrix is None:
-            raise InputError(f"{path} has no frames in stream {stream.index}. Replace or remove it.")
+        for picture in sampled(decode(path, container, stream), rate):
+            yield picture.shown()
+
+
+def sampled(pictures: Iterator[Picture], rate: float | None) -> Iterator[Picture]:
+    """At most `rate` of them a second, or all."""
+    last_slot = -1
+    for count, picture in enumerate(pictures):
+        # Some containers round times to 1 ms.
+        slot = math.floor((picture.seconds + 1e-3) * rate) if rate else count
+        if slot > last_slot:
+            last_slot = slot
+            yield picture
+
+
+def decode(name: object, container: Any, stream: Any, *, live: bool = False) -> Iterator[Picture]:
+    """The pictures of an open stream. A live one may be joined midway or lose packets, which is no fault."""
+    stream.thread_type = "AUTO"  # PyAV's default shares out slices alone, and most videos have one a frame
+    matrix, aspect = None, stream.sample_aspect_ratio or Fraction(1)
+    for seconds, picture in _timed(_decoded(name, container, stream, live), _rate(stream)):
+        _check_size(name, picture)
+        if coding := UNREAD_MATRICES.get(int(picture.colorspace)):
+            raise InputError(
+                f"{name} has its colours as {coding}, which urma cannot read. Convert to BT.709."
+            )
+        matrix = matrix or _display_matrix(picture)
+        yield Picture(picture, seconds, aspect, matrix)
+    if matrix is None:
+        raise InputError(f"{name} has no frames in stream {stream.index}. Replace or remove it.")
+
+
+def picture_stream(name: object, container: Any, index: int | None = None) -> Any:
+    """That stream of an open container, or its main one."""
+    stream = container.streams.best("video") if index is None else container.streams[index]
+    if stream is None or stream.codec_context is None:
+        raise InputError(f"{name} has no pictures that FFmpeg can decode. Replace or remove it.")
+    _check_size(name, stream.codec_context)
+    return stream
+
+
+def describe(container: Any, stream: Any) -> Video:
+    size, comment = Size(stream.width, stream.height), container.metadata.get("comment", "")
+    seconds, start = (container.duration or 0) / 10**6, 0.0
+    if container.format.name.startswith("matroska"):
+        seconds = _stated_end(container) - (container.start_time or 0) / 10**6 if seconds else 0
+    if container.format.name.startswith(_EXACT_LENGTH):
+        start = max(0.0, float((stream.start_time or 0) * stream.time_base))
+    return Video(_rate(stream), stream.frames or None, comment, size, seconds or None, stream.index, start)
 
 
 @contextmanager
-def write_video(path: Path, rate: Fraction, comment: str = "") -> Iterator[Callable[[TimedFrame], None]]:
-    """A function that adds a frame to an MP4 file. The file appears when the block succeeds."""
-    av = _import_av(path)
-    with replacing(path) as draft, draft.open("wb") as file, av.open(file, "w", format="mp4") as container:
+def write_video(
+    path: Path, rate: Fraction, comment: str = "", *, live: bool = False
+) -> Iterator[Callable[[TimedFrame], None]]:
+    """A function that adds a frame to an MP4 file. The file appears when the block succeeds.
+
+    What is `live` cannot be recorded again, so its file grows in place, in fragments that outlast a crash.
+    """
+    av = import_av(path)
+    with (
+        nullcontext(path) if live else replacing(path) as draft,
+        draft.open("xb", buffering=0) as file,
+        av.open(file, "w", format="mp4", options=_FRAGMENTS if live else {}) as container,
+    ):
         container.metadata["comment"] = comment
-        stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
+        stream = container.add_stream("libx264", rate, options=_H264 | (_NO_DELAY if live else {}))
         codec = stream.codec_context
 
         def add(timed: TimedFrame) -> None:
@@ -107,7 +171,8 @@ def write_video(path: Path, rate: Fraction, comment: str = "") -> Iterator[Calla
                 codec.pix_fmt = "yuv444p" if size.width % 2 or size.height % 2 else "yuv420p"
                 codec.time_base, codec.sample_aspect_ratio = _TICK, timed.pixel_aspect
                 codec.colorspace = codec.color_primaries = codec.color_trc = 1  # BT.709
-            picture = av.VideoFrame.from_ndarray(timed.frame, format="rgb24").reformat(
+                codec.thread_type = "SLICE" if live else "AUTO"
+            picture = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(timed.frame), "rgb24").reformat(
                 codec.width, codec.height, codec.pix_fmt, dst_colorspace="itu709", dst_color_range="MPEG"
             )
             picture.pts, picture.time_base = round(timed.seconds / _TICK), _TICK
@@ -117,8 +182,8 @@ def write_video(path: Path, rate: Fraction, comment: str = "") -> Iterator[Calla
         container.mux(stream.encode())
 
 
-def _import_av(path: Path) -> Any:
-    require("video", f"The video {path}", "av")
+def import_av(name: object) -> Any:
+    require("video", f"The video {name}", "av")
     import av
 
     return av
@@ -127,50 +192,60 @@ def _import_av(path: Path) -> Any:
 @contextmanager
 def _opened(path: Path, index: int | None = None) -> Iterator[tuple[Any, Any]]:
     """The container and that stream, or its main one. A failure inside the block names the file too."""
-    av = _import_av(path)
-    # An absolute path, because FFmpeg reads a name such as 12:30.mp4 as a protocol and an address.
-    name = str(existing_file(path, "video").absolute())
+    av = import_av(path)
     try:
-        with av.open(name, metadata_errors="replace", options={"protocol_whitelist": "file"}) as container:
-            stream = container.streams.best("video") if index is None else container.streams[index]
-            if stream is None or stream.codec_context is None:
-                raise InputError(f"{path} has no pictures that FFmpeg can decode. Replace or remove it.")
-            _check_size(path, stream.codec_context)
-            yield container, stream
-    except av.FFmpegError as error:
+        with (
+            existing_file(path, "video").open("rb") as file,
+            av.open(file, metadata_errors="replace", options=NOTHING_ELSE) as container,
+        ):
+            yield container, picture_stream(path, container, index)
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
+    except (av.FFmpegError, OSError) as error:
         raise InputError(f"{path} is damaged or is no video ({error.strerror}). Replace it.") from None
 
 
-def _described(container: Any, stream: Any) -> Video:
-    size, seconds = Size(stream.width, stream.height), container.duration and container.duration / 10**6
-    comment = container.metadata.get("comment", "")
-    return Video(_rate(stream), stream.frames or None, comment, size, seconds or None, stream.index)
-
-
-def _check_size(path: Path, picture: Any) -> None:
+def _check_size(name: object, picture: Any) -> None:
     if picture.width * picture.height > MAX_PIXELS:
-        raise InputError(f"{path} has frames of over {MAX_PIXELS // 10**6} million pixels. Scale it.")
+        raise InputError(f"{name} has frames of over {MAX_PIXELS // 10**6} million pixels. Scale it.")
 
 
 def _rate(stream: Any) -> Fraction:
     return stream.average_rate or stream.guessed_rate or _USUAL_RATE
 
 
-def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
+def _stated_end(container: Any) -> float:
+    """Some writers state a length and others the last time, which differ if the video starts above zero."""
+    start, duration = max(0, container.start_time or 0), container.duration or 0
+    return (duration if duration > start or not duration else start + duration) / 10**6
+
+
+def _decoded(name: object, container: Any, stream: Any, live: bool) -> Iterator[Any]:
     """The pictures. FFmpeg takes the end of a file that was cut short for the end of the video."""
+    av = import_av(name)
     reached, exact = 0.0, container.format.name.startswith(_EXACT_LENGTH)
-    for packet in container.demux() if exact else container.demux(stream):  # sound counts towards the length
-        if packet.pts is not None:
-            reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream is stream:
-            for picture in packet.decode():
+
+    def pictures(packet: Any) -> Iterator[Any]:
+        with suppress(*[av.InvalidDataError] * live):
+            for picture in stream.decode(packet):
                 if container.format.name == "avi":  # it stores no display times, and FFmpeg guesses badly
                     picture.pts = picture.dts
+                picture.time_base = stream.time_base
                 yield picture
-    stated = (container.duration or 0) / 10**6
-    slack = max(_SLACK_SECONDS, float(2 / _rate(stream)))
+
+    try:
+        for packet in container.demux() if exact else container.demux(stream):  # sound adds to the length
+            if packet.pts is not None:
+                reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is stream:
+                yield from pictures(packet)
+    except av.FFmpegError:
+        with suppress(av.FFmpegError):
+            yield from pictures(None)  # the good ones that the decoder's threads still hold
+        raise
+    stated, slack = _stated_end(container), max(_SLACK_SECONDS, float(2 / _rate(stream)))
     if exact and reached < stated - slack:
-        raise InputError(f"{path} is cut short: it ends at {reached:.1f} s of {stated:.1f} s. Copy it again.")
+        raise InputError(f"{name} is cut short: it ends at {reached:.1f} s of {stated:.1f} s. Copy it again.")
 
 
 def _timed(pictures: Iterator[Any], rate: Fraction) -> Iterator[tuple[float, Any]]:

@@ -13,6 +13,13 @@ from urma.data.images import Frame
 
 # Codes of ITU-T H.273.
 _UNSPECIFIED, _BT2020, _DCI_P3, _DISPLAY_P3, _PQ, _HLG = 2, 9, 11, 12, 16, 18
+_RESERVED, _YCGCO, _CONSTANT_LUMINANCE = 3, 8, 10  # matrices that FFmpeg's converter refuses
+UNREAD_MATRICES = {
+    11: "SMPTE ST 2085", 12: "a matrix derived from its primaries", 13: "a matrix derived from its primaries",
+    14: "ICtCp", 15: "IPT-C2", 16: "YCgCo-Re", 17: "YCgCo-Ro",
+}  # fmt: skip
+_FULL_RANGE = 2
+_OF_RED, _OF_BLUE = 0.2627, 0.0593  # in BT.2020's luminance
 
 _FROM_P3 = (1.2249, -0.2249, 0), (-0.0421, 1.0421, 0), (-0.0196, -0.0786, 1.0982)
 _TO_SRGB = {
@@ -29,13 +36,21 @@ _ROWS = 32  # at a time, so that the floats stay in the processor's cache
 def to_srgb(picture: Any) -> Frame:
     """By the picture's own tags. With none it is BT.601 in the limited range, as FFmpeg and OpenCV assume."""
     transfer, primaries = int(picture.color_trc), int(picture.color_primaries)
-    if hdr := transfer in (_PQ, _HLG):
+    if picture.colorspace == _RESERVED:
+        picture.colorspace = _UNSPECIFIED
+    if (hdr := transfer in (_PQ, _HLG)) or picture.colorspace == _CONSTANT_LUMINANCE:
         primaries = _BT2020 if primaries == _UNSPECIFIED else primaries
         if picture.colorspace == _UNSPECIFIED:
             picture.colorspace = _BT2020
-    if not hdr and primaries not in _TO_SRGB:
+    plain = not hdr and primaries not in _TO_SRGB
+    if picture.colorspace in (_YCGCO, _CONSTANT_LUMINANCE):
+        signal = _unmixed(picture)
+        if plain:
+            return (signal >> 8).astype(np.uint8)
+    elif plain:
         return picture.to_ndarray(format="rgb24")
-    signal = picture.to_ndarray(format="rgb48le")
+    else:
+        signal = picture.to_ndarray(format="rgb48le")
     matrix = np.array(_TO_SRGB.get(primaries, np.eye(3)), np.float32).T
     frame = np.empty(signal.shape, np.uint8)
     for top in range(0, len(frame), _ROWS):
@@ -44,6 +59,45 @@ def to_srgb(picture: Any) -> Frame:
             _squeeze(light)
         frame[top : top + _ROWS] = _srgb().take((light.clip(0, 1) * _TOP).astype(np.uint16))
     return frame
+
+
+def _unmixed(picture: Any) -> NDArray[np.uint16]:
+    """The 16-bit R'G'B' of a picture in YCgCo or constant luminance, by the equations of ITU-T H.273."""
+    matrix, picture.colorspace = picture.colorspace, _UNSPECIFIED  # so that FFmpeg only widens the planes
+    planes = picture.reformat(format="yuv444p16le").planes
+    luma, first, second = (
+        np.frombuffer(plane, "<u2").reshape(plane.height, -1)[:, : plane.width].astype(np.float32)
+        for plane in planes
+    )
+    black, span, swing = (
+        (0, _TOP, _TOP) if picture.color_range == _FULL_RANGE else (16 << 8, 219 << 8, 224 << 8)
+    )
+    luma, first, second = (luma - black) / span, first - 2**15, second - 2**15
+    if matrix == _YCGCO:
+        rgb = luma + (second - first) / span, luma + first / span, luma - (first + second) / span
+    else:
+        rgb = _from_constant_luminance(luma, first / swing, second / swing, int(picture.color_trc))
+    return (np.dstack(rgb).clip(0, 1) * _TOP).round().astype(np.uint16)
+
+
+def _from_constant_luminance(luma: Any, cb: Any, cr: Any, transfer: int) -> tuple[Any, Any, Any]:
+    """Luminance was summed in linear light, so green is found there. Each sign of chroma has its scale."""
+    levels = np.linspace(0, 1, _TOP + 1)
+    if transfer in (_PQ, _HLG):
+        curve = _light(transfer) / _light(transfer)[-1]
+    else:  # the camera's curve of BT.709 and BT.2020
+        curve = np.where(levels < 0.081, levels / 4.5, ((levels + 0.099) / 1.099) ** (1 / 0.45))
+
+    def primary(chroma: Any, share: float) -> Any:
+        below, above = np.interp(1 - share, curve, levels), 1 - np.interp(share, curve, levels)
+        return luma + 2 * chroma * np.where(chroma <= 0, below, above)
+
+    def light(signal: Any) -> Any:
+        return curve.take((signal.clip(0, 1) * _TOP).round().astype(np.uint16))
+
+    red, blue = primary(cr, _OF_RED), primary(cb, _OF_BLUE)
+    green = (light(luma) - _OF_RED * light(red) - _OF_BLUE * light(blue)) / (1 - _OF_RED - _OF_BLUE)
+    return red, np.interp(green, curve, levels), blue
 
 
 def _squeeze(light: NDArray[np.float32]) -> None:

@@ -62,6 +62,32 @@ def test_a_file_that_is_cut_short_gives_its_good_frames_and_then_an_error(tmp_pa
     assert np.array_equal(found[:7], frames[:7])
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.mkv", None), ("a.mp4", None), ("a.mp4", {"movflags": "frag_keyframe+delay_moov"})],
+)
+def test_a_video_that_starts_above_zero_is_whole(tmp_path, name, options):
+    path = write_clip(tmp_path / name, FRAMES, stamps=range(100_000, 101_200, 100), options=options)
+    assert [timed.seconds for timed in read_video(path)] == pytest.approx(np.arange(12) / 10)
+    assert describe_video(path).start == 100
+    assert describe_video(path).seconds == pytest.approx(1.2, abs=0.11)
+
+
+def test_a_playlist_in_disguise_reads_no_other_file(cwd):
+    write_clip(Path("private.mkv"), FRAMES)
+    Path("list.mp4").write_text("ffconcat version 1.0\nfile private.mkv\n")
+    with pytest.raises(InputError, match="is no video"):
+        next(read_video(Path("list.mp4")))
+
+
+def test_a_live_video_plays_although_it_was_never_finished(tmp_path):
+    with write_video(tmp_path / "a.mp4", Fraction(10), live=True) as add:
+        for index in range(35):
+            add(TimedFrame(FRAMES[0], index / 10))
+        (tmp_path / "crashed.mp4").write_bytes((tmp_path / "a.mp4").read_bytes())
+    assert [len(list(read_video(tmp_path / name))) for name in ("crashed.mp4", "a.mp4")] == [30, 35]
+
+
 def test_every_camera_is_a_stream_and_cover_art_is_none(tmp_path):
     clips = FRAMES[:2], [corner_frame(index, 32, 16) for index in range(2)]
     path = write_cameras(tmp_path / "a.mp4", *clips)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from urma.data.video import read_video
+from urma.errors import InputError
 
 COLOURS = np.array([(200, 50, 40), (30, 160, 70), (70, 130, 180), (128, 128, 128), (20, 20, 20), (0, 0, 0)])
 WEIGHTS = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}  # of red and blue
@@ -34,12 +35,26 @@ def pq(light):
 TRANSFERS = {1: srgb, 16: pq, 18: hlg}
 
 
-def read_back(path, light, transfer=1, primaries=1, matrix=1, bits=10, full=False, codec="ffv1", **tags):
-    """A flat frame for each colour, as urma reads it."""
-    red, green, blue = TRANSFERS[transfer](light @ FROM_SRGB[primaries].T).T
+def mixed(signal, matrix, full):
+    """Luma from 0 to 1, and two chroma from -0.5 to 0.5."""
+    red, green, blue = signal.T
+    if matrix == 8:  # whose chroma has luma's scale
+        chroma = np.array([green / 2 - (red + blue) / 4, (red - blue) / 2]) * (1 if full else 219 / 224)
+        return green / 2 + (red + blue) / 4, *chroma
+    if matrix == 10:  # BT.2020, table 4
+        light = np.where(signal < 0.081, signal / 4.5, ((signal + 0.099) / 1.099) ** (1 / 0.45))
+        luminance = light @ [0.2627, 0.678, 0.0593]
+        luma = np.where(luminance < 0.018, 4.5 * luminance, 1.099 * luminance**0.45 - 0.099)
+        cb = (blue - luma) / np.where(blue <= luma, 1.9404, 1.5816)
+        return luma, cb, (red - luma) / np.where(red <= luma, 1.7184, 0.9936)
     of_red, of_blue = WEIGHTS[matrix]
     luma = of_red * red + (1 - of_red - of_blue) * green + of_blue * blue
-    values = np.stack([luma, (blue - luma) / (2 - 2 * of_blue), (red - luma) / (2 - 2 * of_red)], 1)
+    return luma, (blue - luma) / (2 - 2 * of_blue), (red - luma) / (2 - 2 * of_red)
+
+
+def read_back(path, light, transfer=1, primaries=1, matrix=1, bits=10, full=False, codec="ffv1", **tags):
+    """A flat frame for each colour, as urma reads it."""
+    values = np.stack(mixed(TRANSFERS[transfer](light @ FROM_SRGB[primaries].T), matrix, full), 1)
     step = 2 ** (bits - 8)
     values = values * (2**bits - 1 if full else np.array([219, 224, 224]) * step)
     values = (values + np.array([0 if full else 16, 128, 128]) * step).round().astype(f"u{1 + (bits > 8)}")
@@ -73,6 +88,11 @@ def read_back(path, light, transfer=1, primaries=1, matrix=1, bits=10, full=Fals
         {"transfer": 18},
         {"transfer": 16, "primaries": 9, "matrix": 9},
         {"primaries": 9, "matrix": 9},
+        {"primaries": 9, "matrix": 10},
+        {"primaries": 9, "matrix": 10, "codec": "libx264"},
+        {"matrix": 8},
+        {"matrix": 8, "bits": 8, "codec": "libx264"},
+        {"matrix": 8, "transfer": 18, "primaries": 9},
         {"primaries": 12},
         {},
         {"bits": 8},
@@ -84,6 +104,11 @@ def read_back(path, light, transfer=1, primaries=1, matrix=1, bits=10, full=Fals
 )
 def test_colours_come_out_as_they_went_in(tmp_path, coding, full):
     assert read_back(tmp_path / "a.mkv", LIGHT, full=full, **coding) == pytest.approx(COLOURS, abs=3)
+
+
+def test_a_matrix_that_is_not_read_is_named_and_not_called_damage(tmp_path):
+    with pytest.raises(InputError, match="colours as ICtCp"):
+        read_back(tmp_path / "a.mkv", LIGHT, colorspace=14)
 
 
 @pytest.mark.parametrize("transfer", [16, 18])

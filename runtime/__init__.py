@@ -3,5 +3,6 @@
 from urma.runtime.info import ModelInfo
 from urma.runtime.prediction import PredictedFiles, predict
 from urma.runtime.segmenter import Prediction, Segmenter
+from urma.runtime.sources import SourceFrame, read_frames
 
-__all__ = ["ModelInfo", "PredictedFiles", "Prediction", "Segmenter", "predict"]
+__all__ = ["ModelInfo", "PredictedFiles", "Prediction", "Segmenter", "SourceFrame", "predict", "read_frames"]

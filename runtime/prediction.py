@@ -1,62 +1,61 @@
-"""Segment images, folders and videos on the disk. Reading and writing run beside the network."""
+"""Segment images, folders, videos and live sources to files. Reading and writing run beside the network."""
 
 import errno
-import itertools
+import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-import numpy as np
-from PIL import Image
-
-from urma.data.classes import MAX_CLASSES, Colour, default_colour
+from urma.data.classes import MAX_CLASSES, default_colour
+from urma.data.folders import is_video
 from urma.data.images import Frame, read_frame
-from urma.data.video import TimedFrame, describe_video, read_video, write_video
-from urma.errors import InputError, UnavailableError, UrmaError, UsageError, suggestion
-from urma.runtime.destinations import ENDINGS, Job, frame_path, is_video, plan
+from urma.data.video import TimedFrame, describe_video, read_video
+from urma.errors import InputError, UnavailableError, UsageError, suggestion
+from urma.runtime.addresses import is_url
+from urma.runtime.destinations import Destination, Job, plan, plan_live
 from urma.runtime.info import CONFIDENCE, LABELS
-from urma.runtime.marks import Origin
+from urma.runtime.kinds import KINDS, Style
+from urma.runtime.live import RECONNECT_SECONDS, Receiver
+from urma.runtime.marks import Origin, digest
 from urma.runtime.segmenter import Prediction, Segmenter
+from urma.runtime.sources import Source, find_sources, sort_inputs
+from urma.runtime.writers import VideoWriter, Writer
 from urma.system.drafts import sweep
-from urma.system.files import StrPath, replacing
+from urma.system.files import StrPath, sha256
 from urma.system.prefetch import prefetch
 from urma.system.progress import log, track
 
 T = TypeVar("T")
 
 _STOPS_EVERY_FILE = errno.ENOSPC, errno.EDQUOT, errno.EROFS
+_LIVE_AHEAD = 2  # frames in the Segmenter, where they grow stale
+_POLL_SECONDS = 0.2  # Windows hears Ctrl-C only between waits
 
 
 @dataclass
 class PredictedFiles:
-    """What `predict` did. A video that breaks off is in both tables, with the frames before the fault."""
+    """What `predict` did. A source that breaks off is in both tables, with the frames before the fault."""
 
     names: tuple[str, ...]  # the classes, by index
-    written: dict[Path, tuple[Path, ...]] = field(default_factory=dict)  # each input's results
-    failed: dict[Path, str] = field(default_factory=dict)  # each bad input's fault
-    frames: int = 0
+    folder: Path  # that holds the results: `out`, or one below it
+    written: dict[Source, tuple[Path, ...]] = field(default_factory=dict)  # each input's results
+    failed: dict[Source, str] = field(default_factory=dict)  # each bad input's fault
+    frames: int = 0  # that have results
+    kept: int = 0  # of those, the ones whose results were there already
+    dropped: dict[str, int] = field(default_factory=dict)  # each live source's late frames
+    seconds: float = 0.0  # from the loaded model to the last file
 
-    def _fail(self, path: Path, reason: str) -> None:
-        log.warning(reason)
-        self.failed[path] = reason
-
-    def _finish(self, job: Job, frames: int) -> None:
-        self.written[job.source] = (
-            *self.written.get(job.source, ()),
-            *job.pictures.values(),
-            *job.videos.values(),
-        )
-        self.frames += frames
-
-
-class _Style(NamedTuple):
-    colours: tuple[Colour, ...]
-    opacity: float
-    outputs: tuple[str, ...]  # those of the model that the results need
+    @property
+    def frames_per_second(self) -> float:
+        return (self.frames - self.kept) / self.seconds if self.seconds else 0.0
 
 
 def predict(
@@ -67,160 +66,228 @@ def predict(
     write: str | Sequence[str] = "index",
     opacity: float = 0.5,
     frames: bool = False,
+    duration: float | None = None,
+    reconnect: float = RECONNECT_SECONDS,
     backend: str | None = None,
     device: str | None = None,
     precision: str | None = None,
     threads: int | None = None,
 ) -> PredictedFiles:
-    """Write any of an index mask, a colour mask, an overlay and a confidence map for each image and video.
+    """Write any of an index mask, a colour mask, an overlay and a confidence map for each frame.
+
+    An input is an image, a video, a folder of them, a camera, a stream's URL, or "-" for standard input. Live
+    sources run together, after the files, for `duration` seconds or until Ctrl-C. One that breaks is tried
+    again for `reconnect` seconds.
 
     A video's colour masks and overlays are MP4 files unless `frames` asks for folders of PNG files, as its
     other results are. A bad input does not stop the rest and raises nothing: look at `.failed`.
     """
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    kinds, out = list(dict.fromkeys([write] if isinstance(write, str) else write)), Path(out)
-    _check(paths, out, kinds, opacity)
+    paths, addresses = sort_inputs(inputs)
+    kinds = list(dict.fromkeys([write] if isinstance(write, str) else write))
+    _check_options(kinds, opacity, duration, reconnect)
+    _check_paths(model, out := Path(out))
     with Segmenter(model, backend=backend, device=device, threads=threads, precision=precision) as segment:
         if CONFIDENCE in kinds and segment.info.outputs == (LABELS,):
             raise UsageError(f"{segment.path} gives only labels. Export its run again with --confidence.")
         log.info(f"Running {segment.path} with {segment.backend} on {segment.device} in {segment.precision}")
-        colours = segment.info.colours or tuple(map(default_colour, range(MAX_CLASSES)))
-        style = _Style(colours, opacity, segment.info.outputs[: 2 if CONFIDENCE in kinds else 1])
-        result = PredictedFiles(segment.info.names)
+        began, run = time.perf_counter(), _Run(segment, kinds, opacity, out)
         for folder in (out, *out.glob("*/")):  # and every other one as it is first written to
             sweep(folder)
-        jobs = plan(paths, out, kinds, frames, result._fail)
-        _images([job for job in jobs if not is_video(job.source)], segment, style, result)
+        jobs, folder = plan(find_sources(paths, run.fail, out), out, run.recipes, frames)
+        run.result.folder = out if addresses else folder
+        run.images([job for job in jobs if not is_video(job.source)])
         for job in jobs:
             if is_video(job.source):
-                _video(job, segment, style, result)
-    return result
+                run.video(job)
+        run.live(
+            {Receiver(one, reconnect, duration): plan_live(one, out, kinds, frames) for one in addresses}
+        )
+        run.result.seconds = time.perf_counter() - began
+    return run.result
 
 
-def _check(inputs: list[Path], out: Path, kinds: list[str], opacity: float) -> None:
-    if not inputs:
-        raise UsageError("There is nothing to segment. Give images, folders or videos.")
+def _check_options(kinds: list[str], opacity: float, duration: float | None, reconnect: float) -> None:
     for kind in kinds or [""]:
-        if kind not in ENDINGS:
-            raise UsageError(f"urma cannot write '{kind}'. {suggestion(kind, ENDINGS)}")
+        if kind not in KINDS:
+            raise UsageError(f"urma cannot write '{kind}'. {suggestion(kind, KINDS)}")
     if not 0 <= opacity <= 1:
         raise UsageError(f"The opacity is {opacity}. Give a number from 0 to 1.")
+    if duration is not None and not 0 < duration <= math.inf:
+        raise UsageError(f"The duration is {duration}. Give a number of seconds above 0.")
+    if not reconnect >= 0:
+        raise UsageError(f"The time to reconnect is {reconnect}. Give a number of seconds, 0 or inf.")
+
+
+def _check_paths(model: StrPath, out: Path) -> None:
+    if is_url(model) or is_url(out):
+        raise UsageError(
+            "Only an input may be a URL. Give the model first, then the inputs, and a folder as --out."
+        )
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"{nearest} is not a folder that can be written to. Choose another --out.")
 
 
-def _images(jobs: list[Job], segment: Segmenter, style: _Style, result: PredictedFiles) -> None:
-    def read(job: Job) -> tuple[Job, Frame | InputError]:
-        try:
-            return job, read_frame(job.source)
-        except InputError as error:
-            return job, error
+class _Run:
+    """One call of `predict`: sources' frames go through the Segmenter to writers, and are counted."""
 
-    def readable() -> Iterator[tuple[Job, Frame]]:
-        for job, frame in track(prefetch(read, jobs), "Segmenting images", len(jobs)):
-            if isinstance(frame, InputError):
-                result._fail(job.source, str(frame))
-            else:
-                yield job, frame
+    def __init__(self, segment: Segmenter, kinds: list[str], opacity: float, out: Path) -> None:
+        self._segment, self._counting = segment, threading.Lock()
+        self._style = Style(segment.info.colours or tuple(map(default_colour, range(MAX_CLASSES))), opacity)
+        self._outputs = segment.info.outputs[: 2 if CONFIDENCE in kinds else 1]
+        model = f"{sha256(segment.path)} {segment.backend} {segment.device} {segment.precision}"
+        self.recipes = {
+            kind: digest(f"{model} {kind} {float(opacity) * (kind == 'overlay')}") for kind in kinds
+        }
+        self.result = PredictedFiles(segment.info.names, out)
 
-    def save(item: tuple[Job, Frame, Prediction]) -> tuple[Job, OSError | None]:
-        job, frame, found = item
-        try:
-            origin = Origin.of(job.source)
-            for kind, path in job.pictures.items():
-                _save(_draw(kind, frame, found, style), path, origin)
-        except OSError as error:
-            return job, error
-        return job, None
+    def fail(self, source: Source, reason: str) -> None:
+        log.warning(reason)
+        self.result.failed[source] = reason
 
-    for job, error in prefetch(save, _segmented(readable(), segment, style.outputs)):
-        if error:
-            result._fail(job.source, _unwritten(job, error))
-        else:
-            result._finish(job, 1)
+    def images(self, jobs: list[Job]) -> None:
+        def read(job: Job) -> tuple[tuple[Job, Writer], Frame] | None:
+            with self._failing(job.source):
+                writer = self._writer(job.destination, _origin(job.source))
+                if writer.missing():
+                    return (job, writer), read_frame(job.source)
+                self._finish(job.source, job.destination, 1, kept=1)
+            return None
 
+        def save(item: tuple[tuple[Job, Writer], Frame, Prediction]) -> None:
+            (job, writer), frame, found = item
+            with self._failing(job.source):
+                writer.write(frame, found)
+                self._finish(job.source, job.destination, 1)
 
-def _video(job: Job, segment: Segmenter, style: _Style, result: PredictedFiles) -> None:
-    try:
-        video, origin = job.stream or describe_video(job.source), Origin.of(job.source)
-    except (InputError, UnavailableError) as error:
-        return result._fail(job.source, str(error))
-    faults: list[UrmaError] = []
-    adders: dict[str, Callable[[TimedFrame], None]] = {}
+        self._pipe(filter(None, track(prefetch(read, jobs), "Segmenting images", len(jobs))), save)
+        order = [job.source for job in jobs if job.source in self.result.written]
+        self.result.written = {source: self.result.written[source] for source in order}
 
-    def save(item: tuple[tuple[int, TimedFrame], Frame, Prediction]) -> None:
-        (index, timed), _, found = item
-        for kind, folder in job.pictures.items():
-            _save(_draw(kind, timed.frame, found, style), frame_path(folder, index), origin)
-        for kind, path in job.videos.items():
-            if not index:  # so that a video with no good frame leaves no file
-                adders[kind] = files.enter_context(write_video(path, video.rate, origin.as_comment()))
-            adders[kind](timed._replace(frame=np.asarray(_draw(kind, timed.frame, found, style))))
-
-    try:
-        with ExitStack() as files, closing(_read_ahead(job.source, video.stream, faults)) as decoded:
-            shown = track(decoded, f"Segmenting {job.source.name}", video.frames)
-            segmented = _segmented(
-                (((index, timed), timed.frame) for index, timed in enumerate(shown)), segment, style.outputs
+    def video(self, job: Job) -> None:
+        with self._failing(job.source):
+            video, origin = job.stream or describe_video(job.source), _origin(job.source)
+            writer = self._writer(job.destination, origin)
+            decoded = track(
+                read_video(job.source, index=video.stream), f"Segmenting {job.source.name}", video.frames
             )
-            count = sum(1 for _ in prefetch(save, segmented, workers=1 if job.videos else None))
-    except OSError as error:
-        return result._fail(job.source, _unwritten(job, error))
-    if count:
-        result._finish(job, count)
-        for folder in job.pictures.values():  # what an earlier, longer video of this name left
-            for stale in itertools.takewhile(
-                Path.exists, map(partial(frame_path, folder), itertools.count(count))
-            ):
-                stale.unlink()
-    for fault in faults:
-        result._fail(job.source, f"{fault} Its first {count} frames were written." if count else str(fault))
+            timed = (one._replace(seconds=video.start + one.seconds) for one in decoded)
+            self._sequence(job.source, enumerate(timed), writer, VideoWriter(writer, lambda: video.rate))
+
+    def live(self, sources: dict[Receiver, Destination]) -> None:
+        """Each in a thread of its own, which Ctrl-C does not reach, so that every file is finished."""
+        with ThreadPoolExecutor(len(sources) or 1) as pool:
+            try:
+                running = [pool.submit(self._live, *source) for source in sources.items()]
+                with suppress(KeyboardInterrupt):
+                    while (state := wait(running, _POLL_SECONDS, FIRST_EXCEPTION)).not_done:
+                        if any(future.exception() for future in state.done):
+                            break
+            finally:
+                for receiver in sources:
+                    receiver.stop()
+        for future in running:
+            future.result()
+
+    def _live(self, receiver: Receiver, destination: Destination) -> None:
+        name = receiver.address.name
+        log.info(f"Segmenting {name}. Ctrl-C stops it.")
+        with self._failing(name):
+            writer = self._writer(destination, Origin(*(secrets.token_hex(8) for _ in range(3))))
+            timed = ((index, picture.shown()) for index, picture in receiver)
+            try:
+                self._sequence(
+                    name, timed, writer, VideoWriter(writer, lambda: receiver.rate, live=True), _LIVE_AHEAD
+                )
+            finally:
+                receiver.stop()
+                self.result.dropped[name] = receiver.dropped
+
+    def _sequence(
+        self,
+        source: Source,
+        frames: Iterable[tuple[int, TimedFrame]],
+        writer: Writer,
+        videos: VideoWriter,
+        ahead: int | None = None,
+    ) -> None:
+        """A fault in the source ends the frames, and those before it are written."""
+        count, kept, fault = 0, 0, None
+
+        def wanted() -> Iterator[tuple[tuple[int, TimedFrame], Frame]]:
+            nonlocal count, kept, fault
+            try:
+                for index, timed in frames:
+                    count += 1
+                    if videos.paths or writer.missing(index):
+                        yield (index, timed), timed.frame
+                    else:
+                        kept += 1
+            except InputError as error:
+                fault = error
+
+        def save(item: tuple[tuple[int, TimedFrame], Frame, Prediction]) -> None:
+            (index, timed), frame, found = item
+            writer.write(frame, found, index)
+            videos.write(timed, found)
+
+        with videos:
+            self._pipe(wanted(), save, ahead, in_order=bool(videos.paths))
+        if count:
+            self._finish(source, writer.destination, count, kept)
+        if fault:
+            self.fail(source, f"{fault} Its first {count} frames were written." if count else str(fault))
+
+    def _pipe(
+        self,
+        items: Iterator[tuple[T, Frame]],
+        save: Callable[[tuple[T, Frame, Prediction]], None],
+        ahead: int | None = None,
+        in_order: bool = False,
+    ) -> None:
+        with closing(self._segmented(items, ahead)) as segmented:
+            deque(prefetch(save, segmented, workers=1 if in_order else None), maxlen=0)
+
+    def _segmented(
+        self, items: Iterator[tuple[T, Frame]], ahead: int | None
+    ) -> Generator[tuple[T, Frame, Prediction], None, None]:
+        sent: deque[tuple[T, Frame]] = deque()
+
+        def frames() -> Iterator[Frame]:
+            for item in items:
+                sent.append(item)
+                yield item[1]
+
+        with closing(self._segment.stream_predictions(frames(), self._outputs, ahead=ahead)) as predictions:
+            for found in predictions:
+                yield *sent.popleft(), found
+
+    def _writer(self, destination: Destination, origin: Origin) -> Writer:
+        return Writer(destination, origin, self.recipes, self._style)
+
+    def _finish(self, source: Source, destination: Destination, frames: int, kept: int = 0) -> None:
+        with self._counting:
+            self.result.written[source] = *self.result.written.get(source, ()), *destination.paths
+            self.result.frames += frames
+            self.result.kept += kept
+
+    @contextmanager
+    def _failing(self, source: Source) -> Iterator[None]:
+        """A fault in the block is that input's alone, unless no file could be written."""
+        try:
+            yield
+        except (InputError, UnavailableError) as error:
+            self.fail(source, str(error))
+        except OSError as error:
+            if error.errno in _STOPS_EVERY_FILE:
+                raise
+            cause = f"{error.strerror}: {error.filename2 or error.filename}"
+            self.fail(source, f"The result of {source} cannot be written ({cause}). Choose another --out.")
 
 
-def _segmented(
-    items: Iterator[tuple[T, Frame]], segment: Segmenter, outputs: Sequence[str]
-) -> Iterator[tuple[T, Frame, Prediction]]:
-    """Each frame with its outputs. A model that was exported for batches gets full ones."""
-    while batch := list(itertools.islice(items, segment.info.batch)):
-        frames = [frame for _, frame in batch]
-        several = frames[1:] or outputs[1:]
-        found = segment.predict(frames, outputs) if several else [Prediction(segment(frames[0]))]
-        yield from ((*item, one) for item, one in zip(batch, found, strict=True))
-
-
-def _read_ahead(path: Path, stream: int, faults: list[UrmaError]) -> Generator[TimedFrame, None, None]:
-    """The video's frames, decoded in another thread. A fault ends them, and goes into `faults`."""
-    frames = read_video(path, index=stream)
+def _origin(source: Path) -> Origin:
+    """Taken before the input is read, so that a mark never claims more than its result holds."""
     try:
-        for timed in prefetch(lambda _: next(frames, None), itertools.count(), workers=1):
-            if timed is None:
-                return
-            yield timed
-    except InputError as error:
-        faults.append(error)
-
-
-def _draw(kind: str, frame: Frame, found: Prediction, style: _Style) -> Image.Image:
-    if kind == CONFIDENCE:
-        confidence = found.confidence if found.probabilities is None else found.probabilities.max(0)
-        assert confidence is not None
-        return Image.fromarray(np.rint(255 * confidence).astype(np.uint8))
-    image = Image.fromarray(found.labels)
-    if kind == "index":
-        return image
-    image.putpalette(bytes(itertools.chain.from_iterable(style.colours)))
-    image = image.convert("RGB")
-    return image if kind == "colour" else Image.blend(Image.fromarray(frame), image, style.opacity)
-
-
-def _save(image: Image.Image, path: Path, origin: Origin) -> None:
-    with replacing(path) as draft:
-        image.save(draft, compress_level=1, pnginfo=origin.as_png_text())
-
-
-def _unwritten(job: Job, error: OSError) -> str:
-    if error.errno in _STOPS_EVERY_FILE:
-        raise error
-    where = error.filename2 or error.filename
-    return f"The result of {job.source} cannot be written ({error.strerror}: {where}). Choose another --out."
+        return Origin.of(source)
+    except OSError as error:
+        raise InputError(f"{source} cannot be read ({error.strerror}). Check its permissions.") from None

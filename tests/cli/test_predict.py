@@ -1,11 +1,15 @@
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from support.graphs import random_frame, write_onnx
+from support.streams import FRAMES, Stream, serving, transport_stream
+from urma.data.video import read_video
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +35,50 @@ def test_the_status_says_whether_an_input_failed(urma):
     assert "Warning: bad.jpg is empty" in result.err
 
 
+def test_it_says_its_speed_what_it_kept_and_where_the_results_are(urma):
+    assert "frames a second" in urma("predict model.onnx a.jpg --out out").out
+    assert "1 frame were there already" in urma("predict model.onnx a.jpg --out out").out
+    Image.fromarray(random_frame(1)).save("a.jpg")
+    assert f"are in {Path('out', Path.cwd().name)}\n" in urma("predict model.onnx a.jpg --out out").out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model.onnx rtps://me:hunter2@127.0.0.1/a --out out",
+        "model.onnx me:hunter2@127.0.0.1/a --out out",
+        "rtsp://me:hunter2@127.0.0.1/a model.onnx --out out",
+        "model.onnx a.jpg --out rtsp://me:hunter2@127.0.0.1/a",
+    ],
+)
+def test_a_mistyped_url_is_refused_and_not_shown(urma, line):
+    result = urma(f"predict {line}")
+    assert (result.status, "hunter2" in result.out + result.err) == (2, False)
+
+
+def test_ctrl_c_ends_a_silent_stream_at_once_with_whole_files_and_no_password():
+    with serving(Stream(transport_stream(FRAMES), then="stall")) as server:
+        url = f"http://me:hunter2@{server.host}/hunter2?token=hunter2"
+        code = "import av, sys; av.logging.restore_default_callback(); av.logging.set_libav_level(48)\n"
+        code += "from urma.cli import main; sys.exit(main())"
+        arguments = "predict", "model.onnx", url, "--out", "out", "--write", "index", "--write", "overlay"
+        with subprocess.Popen(
+            [sys.executable, "-c", code, *arguments],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            while process.poll() is None and len(list(Path("out").glob("*/frame-*"))) < 5:
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            said = process.communicate(timeout=30)[0]
+    assert (process.returncode, "hunter2" in said, "Lost" in said) == (0, False, False), said
+    assert f"of http://{server.host}." in said
+    [video] = Path("out").glob("*.mp4")
+    assert len(list(read_video(video))) == len(list(Path("out").glob("*/*.png"))) >= 5
+    assert not list(Path("out").rglob(".*"))
+
+
 @pytest.mark.parametrize("rest", ["a.jpg", "--out out", "a.jpg --out out --backend abacus"])
 def test_usage_errors_exit_2(urma, rest):
     assert urma(f"predict model.onnx {rest}").status == 2
@@ -53,8 +101,9 @@ def test_a_killed_predict_leaves_no_work_file_for_good(urma):
     assert len(list(Path("out").glob(".*"))) == 1
     assert urma("predict model.onnx a.jpg --out out").status == 0
     assert list(Path("out").iterdir()) == [Path("out/a.png")]
+    Path("out/a.png").unlink()
     assert "Error: Interrupted." in signalled(15).stderr
-    assert list(Path("out").iterdir()) == [Path("out/a.png")]
+    assert not list(Path("out").glob(".*"))
 
 
 def test_a_write_that_the_system_refuses_names_its_file():

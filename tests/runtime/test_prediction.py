@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
@@ -15,7 +16,7 @@ from support.videos import corner_frame, write_cameras, write_clip
 from urma.data.images import Size
 from urma.data.video import read_video
 from urma.errors import InputError, UsageError
-from urma.runtime import Segmenter, predict, prediction
+from urma.runtime import Segmenter, predict, prediction, read_frames, writers
 
 SIZE = Size(48, 32)
 CLIP = [corner_frame(index) for index in range(6)]
@@ -96,6 +97,10 @@ def test_masks_are_upright_and_at_each_frames_own_size(model):
     assert (mask.shape, mask[2, -2], mask[2, 2], read("out/grey.png").shape) == ((48, 32), 0, 2, (37, 101))
 
 
+def contents(folder="out"):
+    return {name: Path(folder, name).read_bytes() for name in files(folder)}
+
+
 def test_no_result_takes_anothers_name(model):
     names = ["a.jpg", "a.png", "A.PNG", "a.jpg.png", "b.png", "b_colour.png", "é 東/a.png", "x/y/a.png"]
     masks = {Path("in", name): save(Path("in", name), seed) for seed, name in enumerate(names)}
@@ -139,7 +144,7 @@ def test_inputs_and_other_files_are_never_replaced_and_results_are_not_read_agai
 
 
 @pytest.mark.parametrize("inputs", [["{}"], ["{}/0.png", "{}/v.mp4"]])
-def test_another_inputs_results_are_kept_and_the_same_inputs_are_replaced(model, caplog, inputs):
+def test_another_inputs_results_are_kept_and_the_same_inputs_are_found_again(model, caplog, inputs):
     masks = {name: save(f"{name}/0.png", seed) for seed, name in enumerate(["day", "night"])}
     write_clip(Path("day/v.mp4"), CLIP[:2]), write_clip(Path("night/v.mp4"), CLIP[:1])
     for name in ("day", "night", "day", "night"):
@@ -150,24 +155,112 @@ def test_another_inputs_results_are_kept_and_the_same_inputs_are_replaced(model,
     assert caplog.text.count("the new ones go in out/night.") == 2
 
 
-def test_an_input_that_moved_or_changed_replaces_its_result_and_one_beside_it_does_not(model):
-    save("day/0.png")
+def test_an_input_that_moved_has_its_result_and_one_beside_it_gets_another(model):
+    mask = save("day/0.png")
     predict(model, "day", "out")
-    predict(model, Path("day").rename("moved"), "out")
-    changed, beside = save("moved/0.png", 1), save("moved/0.jpg", 2)
-    predict(model, "moved/0.png", "out"), predict(model, "moved/0.jpg", "out")
-    assert files() == ["0.jpg.png", "0.png"]
-    assert np.array_equal([read("out/0.png"), read("out/0.jpg.png")], [changed, beside])
+    assert predict(model, Path("day").rename("moved"), "out").kept == 1
+    beside = save("moved/1.png", 1), save("moved/1.jpg", 2)
+    predict(model, "moved/1.png", "out"), predict(model, "moved/1.jpg", "out")
+    assert files() == ["0.png", "1.jpg.png", "1.png"]
+    assert np.array_equal([read(f"out/{name}.png") for name in ("0", "1", "1.jpg")], [mask, *beside])
 
 
-def test_a_result_of_the_first_release_is_replaced_with_a_word(model, caplog):
-    caplog.set_level("INFO", "urma")
+def test_each_memory_card_at_the_same_path_gets_a_folder_and_finds_it_again(model):
+    for card, folder in [(0, "out"), (1, "out/card"), (2, "out/card-2"), (1, "out/card"), (0, "out")]:
+        masks = save("card/0.png", card), save("card/1.png", 9)
+        assert predict(model, "card", "out").folder == Path(folder)
+        assert np.array_equal([read(f"{folder}/0.png"), read(f"{folder}/1.png")], masks)
+    assert len(files()) == 6
+
+
+@pytest.mark.parametrize("change", ["cut", "shorter", "model", "opacity"])
+def test_nothing_is_replaced_by_a_changed_video_model_or_setting(model, change):
+    frames = [random_frame(seed, SIZE) for seed in range(8)]
+    path = write_clip(Path("in/v.mkv"), frames)
+    predict(model, "in", "out", write=["index", "overlay"])
+    before = contents()
+    if change == "cut":
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    elif change == "shorter":
+        write_clip(path, frames[:2])
+    elif change == "model":
+        write_onnx(model, replace(INFO, size=Size(24, 16)))
+    result = predict(
+        model, "in", "out", write=["index", "overlay"], opacity=0.2 if change == "opacity" else 0.5
+    )
+    assert contents().items() > before.items()
+    assert result.written == {path: (Path("out/in/v"), Path("out/in/v_overlay.mp4"))}
+    assert len(files("out/in/v")) == len(list(read_video(Path("out/in/v_overlay.mp4")))) == result.frames
+
+
+def test_running_again_writes_only_what_is_missing_and_keeps_corrections(model):
+    save("in/a.png"), save("in/b.png", 1), write_clip(Path("in/v.mp4"), CLIP)
+    predict(model, "in", "out")
+    with Image.open("out/a.png") as mask:  # as an editor that keeps metadata would
+        text = PngImagePlugin.PngInfo()
+        for key, value in mask.info.items():
+            text.add_text(key, value)
+        mask.point(lambda _: 1).save("out/a.png", pnginfo=text)
+    before = contents()
+    Path("out/b.png").unlink(), Path("out/v/frame-000004.png").unlink()
+    result = predict(model, "in", "out")
+    assert (result.frames, result.kept, contents()) == (8, 6, before)
+    assert predict(model, "in", "out", write=["index", "colour"]).folder == Path("out")
+    assert contents().items() > before.items()
+
+
+@pytest.mark.parametrize("source", [None, "0123456789abcdef " * 3])
+def test_a_result_of_an_earlier_release_is_kept(model, source):
     (text := PngImagePlugin.PngInfo()).add_text("Software", "urma predict")
+    text.add_text("Source", source or "")
     save("out/a.png", 1, pnginfo=text)
-    mask = save("a.png")
-    predict(model, "a.png", "out")
-    assert np.array_equal(read("out/a.png"), mask)
-    assert "Replacing earlier results: out/a.png" in caplog.text
+    before, mask = contents(), save("in/a.png")
+    predict(model, "in", "out")
+    assert contents().items() > before.items()
+    assert np.array_equal(read("out/in/a.png"), mask)
+
+
+def test_results_go_neither_among_their_inputs_nor_through_a_file(model):
+    for seed in range(2):
+        save("in/left/a.png", seed)
+        result = predict(model, "in", ".")
+    assert (result.folder, files("in")) == (Path("in-2"), ["left/a.png"])
+    Path("out").mkdir(), Path("out/left").touch()
+    assert predict(model, "in", "out").folder == Path("out/in")
+
+
+@pytest.mark.parametrize(("source", "name"), [("a.png", "a_colour.png"), ("v.mp4", "v_colour.mp4")])
+def test_a_file_that_appears_meanwhile_is_not_replaced(model, monkeypatch, source, name):
+    def run(self, *given, real=Segmenter.run):
+        Path("out", name).write_text("theirs")
+        return real(self, *given)
+
+    save("a.png"), write_clip(Path("v.mp4"), CLIP[:1]), Path("out").mkdir()
+    monkeypatch.setattr(Segmenter, "run", run)
+    assert "taken its name" in predict(model, source, "out", write="colour").failed[Path(source)]
+    assert contents() == {name: b"theirs"}
+
+
+def test_an_overlay_keeps_the_times_of_a_video_that_starts_above_zero(model):
+    predict(model, write_clip(Path("v.mkv"), CLIP, stamps=range(5000, 5600, 100)), "out", write="overlay")
+    with av.open("out/v_overlay.mp4") as overlay:
+        assert [picture.time for picture in overlay.decode()] == pytest.approx(5 + np.arange(6) / 10)
+
+
+def test_the_frames_of_any_files_can_be_read_without_a_model(cwd):
+    save("in/a.png"), write_clip(Path("in/v.mp4"), CLIP), Path("in/bad.png").touch()
+    failed = {}
+    found = list(read_frames("in", rate=2, fail=failed.__setitem__))
+    assert [(one.source.name, one.seconds) for one in found] == [
+        ("a.png", None),
+        ("v.mp4", 0),
+        ("v.mp4", 0.5),
+    ]
+    assert np.array_equal([one.frame for one in found], [read("in/a.png"), CLIP[0], CLIP[5]])
+    assert list(failed) == [Path("in/bad.png")]
+    assert len(list(read_frames("in", choose=lambda paths: paths[:1]))) == 1
+    with pytest.raises(InputError, match=r"bad\.png"):
+        list(read_frames("in"))
 
 
 def test_each_camera_in_a_video_gets_its_own_results(model):
@@ -207,7 +300,7 @@ def test_a_full_disk_stops_the_command(model, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     save("a.png")
-    monkeypatch.setattr(Image.Image, "save", full)
+    monkeypatch.setattr(Path, "write_bytes", full)
     with pytest.raises(OSError, match="No space"):
         predict(model, "a.png", "out")
 
@@ -221,12 +314,6 @@ def test_a_video_gives_exact_index_frames_and_a_playable_overlay(model):
     overlay = list(read_video(Path("out/v_overlay.mp4")))
     assert [1000 * timed.seconds for timed in overlay] == pytest.approx(stamps)
     assert overlay[0].frame[2, 2].tolist() == pytest.approx([227, 0, 0], abs=6)
-
-
-def test_a_shorter_video_leaves_no_frames_of_the_one_before(model):
-    for count in (6, 2):
-        predict(model, write_clip(Path("v.mp4"), CLIP[:count]), "out", write="colour", frames=True)
-    assert files() == ["v_colour/frame-000000.png", "v_colour/frame-000001.png"]
 
 
 def test_a_videos_frames_stay_apart_from_a_folder_of_its_name(model):
@@ -265,23 +352,23 @@ def test_reading_and_writing_overlap_the_network_and_stay_near_it(model, monkeyp
             moved.notify_all()
         return value
 
-    def segment(self, frame, real=Segmenter.__call__):
-        with moved:  # holds the network until the next frame is read and the last one is written
+    def run(self, *given, real=Segmenter.run):
+        with moved:  # holds the network until the next frame is read and an earlier one is written
             turn = len(held)
-            assert moved.wait_for(lambda: len(reads) >= min(turn + 2, 40) and len(writes) >= turn, 20)
+            assert moved.wait_for(lambda: len(reads) >= min(turn + 2, 40) and len(writes) >= turn - 3, 20)
             held.append(len(reads) - len(writes))
-        return real(self, frame)
+        return real(self, *given)
 
-    read_frame, write = prediction.read_frame, prediction._save
+    read_frame, encode = prediction.read_frame, writers.encode_png
     monkeypatch.setattr(prediction, "read_frame", lambda path: noted(reads, read_frame(path)))
     monkeypatch.setattr(
         prediction, "read_video", lambda path, index: (noted(reads, one) for one in read_video(path))
     )
-    monkeypatch.setattr(prediction, "_save", lambda *given: noted(writes, write(*given)))
-    monkeypatch.setattr(Segmenter, "__call__", segment)
+    monkeypatch.setattr(writers, "encode_png", lambda *given: noted(writes, encode(*given)))
+    monkeypatch.setattr(Segmenter, "run", run)
     assert predict(model, source, "out").frames == 40
     assert threading.current_thread() not in reads + writes
-    assert max(held) <= 10
+    assert max(held) <= 30
 
 
 @pytest.mark.parametrize(
@@ -289,6 +376,8 @@ def test_reading_and_writing_overlap_the_network_and_stay_near_it(model, monkeyp
     [
         ({"write": "color"}, UsageError, "Did you mean 'colour'"),
         ({"opacity": float("nan")}, UsageError, "from 0 to 1"),
+        ({"duration": 0}, UsageError, "above 0"),
+        ({"reconnect": -1}, UsageError, "0 or inf"),
         ({"inputs": []}, UsageError, "nothing to segment"),
         ({"out": "a.png/masks"}, InputError, "another --out"),
         ({"model": "a.png"}, InputError, "not an exported model"),

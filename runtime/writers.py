@@ -1,0 +1,81 @@
+"""Putting one input's results on the disk. No file that is there is ever replaced."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from urma.data.images import Frame
+from urma.data.video import TimedFrame, write_video
+from urma.runtime.destinations import Destination, Recipes, frame_path
+from urma.runtime.kinds import KINDS, Style
+from urma.runtime.marks import Origin, read_origin
+from urma.runtime.png import encode_png
+from urma.runtime.segmenter import Prediction
+from urma.system.files import replacing
+
+
+class Writer(NamedTuple):
+    """`index` is a frame's number in a video, and None for an image."""
+
+    destination: Destination
+    origin: Origin
+    recipes: Recipes
+    style: Style
+
+    def missing(self, index: int | None = None) -> dict[str, Path]:
+        """By kind, the frame's PNG files that are still to be written."""
+        pictures = self.destination.pictures.items()
+        return self._absent({kind: at if index is None else frame_path(at, index) for kind, at in pictures})
+
+    def missing_videos(self) -> dict[str, Path]:
+        return self._absent(self.destination.videos)
+
+    def write(self, frame: Frame, found: Prediction, index: int | None = None) -> None:
+        for kind, path in self.missing(index).items():
+            content = encode_png(KINDS[kind].draw(frame, found, self.style), self.mark(kind).as_png_text())
+            with replacing(path) as draft:
+                draft.write_bytes(content)
+                _refuse_if_taken(path)
+
+    def mark(self, kind: str) -> Origin:
+        return self.origin._replace(recipe=self.recipes[kind])
+
+    def _absent(self, paths: dict[str, Path]) -> dict[str, Path]:
+        absent = {kind: path for kind, path in paths.items() if not os.path.lexists(path)}
+        for kind in paths.keys() - absent.keys():
+            if not self.mark(kind).equals(read_origin(paths[kind])):
+                _refuse_if_taken(paths[kind])
+        return absent
+
+
+class VideoWriter(ExitStack):
+    """The MP4 files of one input. They are opened by the first frame, so that no frame leaves no file."""
+
+    def __init__(self, writer: Writer, rate: Callable[[], Fraction], *, live: bool = False) -> None:
+        super().__init__()
+        self._writer, self._rate, self._live = writer, rate, live
+        self.paths = writer.missing_videos()
+        self._adders: dict[str, Callable[[TimedFrame], None]] = {}
+
+    def write(self, timed: TimedFrame, found: Prediction) -> None:
+        """Frames must come in order."""
+        for kind, path in self.paths.items():
+            if kind not in self._adders:
+                self._open(kind, path)
+            self._adders[kind](timed._replace(frame=KINDS[kind].draw(timed.frame, found, self._writer.style)))
+
+    def _open(self, kind: str, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        comment = self._writer.mark(kind).as_comment()
+        self._adders[kind] = self.enter_context(write_video(path, self._rate(), comment, live=self._live))
+        if not self._live:  # just before the finished file takes its name
+            self.push(lambda failure, *_: None if failure else _refuse_if_taken(path))
+
+
+def _refuse_if_taken(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileExistsError(errno.EEXIST, "Another file has taken its name", str(path))

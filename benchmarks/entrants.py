@@ -13,7 +13,7 @@ from urma.benchmarks.run_models import RunModel, models_of
 from urma.benchmarks.subject import Subject
 from urma.data.images import Frame, Labels, resize_frame
 from urma.errors import InputError, UnavailableError, require
-from urma.runs.folder import Run, open_run
+from urma.runs.folder import Run, export_folder_of, open_run
 from urma.runtime import ModelInfo, Segmenter
 from urma.runtime.backends.runner import gpu_index
 from urma.runtime.backends.selection import BACKENDS, EXPORTS, candidates
@@ -107,7 +107,8 @@ def enter(
     paths = [subject.path]
     if subject.run and not subject.bare:
         found += _in_torch(subject.run, device, threads, stack)
-        paths, absent = _exports(subject.run)
+    if subject.path.is_dir():
+        paths, absent = _exports(export_folder_of(subject.path))
         found += absent
     threads = next((one.entry.threads for one in found if isinstance(one, Entrant)), threads)
     for path in paths:
@@ -142,11 +143,11 @@ def describe_hardware(entrants: list[Entrant]) -> dict[str, object]:
     return hardware.describe() | {"gpu": gpu}
 
 
-def _exports(run: Run) -> tuple[list[Path], list[Skipped]]:
+def _exports(folder: Path) -> tuple[list[Path], list[Skipped]]:
     suffixes = {name: backend.suffixes[0] for name, backend in reversed(BACKENDS.items())}
     paths, absent = [], []
     for suffix in dict.fromkeys(suffixes.values()):
-        found = sorted(run.export_folder.glob(f"[!.]*{suffix}"), key=lambda path: (len(path.name), path))
+        found = sorted(folder.glob(f"[!.]*{suffix}"), key=lambda path: (len(path.name), path))
         paths += found
         if not found:
             needs = ", with urma[gpu] or urma[rtx] installed" if suffix == ".engine" else ""
@@ -161,17 +162,24 @@ def _left_out(subject: Subject, entry: Entry, kind: str, backend: str | None) ->
     if backend not in (None, entry.backend):
         return f"Only {backend} was asked for."
     place, name = _ONLY_FOR.get(Path(entry.path).stem, (kind, ""))
-    return None if subject.bare or place in (kind, entry.backend) else f"It is made for {name}."
+    return None if subject.path.is_file() or place in (kind, entry.backend) else f"It is made for {name}."
 
 
 def _exported(subject: Subject, entry: Entry, stack: ExitStack) -> Iterator[Entrant | Skipped]:
     """The file as it is, and then in bf16 where the back end has that."""
     try:
-        yield (entrant := load(entry, stack))
+        yield (entrant := _as_product(subject, load(entry, stack)))
         if entrant.info.precision == "fp32" and BACKENDS[entry.backend].bf16_runner:
-            yield load(replace(entry, precision="bf16"), stack)
+            yield _as_product(subject, load(replace(entry, precision="bf16"), stack))
     except UnavailableError as error:
         yield Skipped(entry.backend, entry.device, subject.name_of(Path(entry.path)), str(error))
+
+
+def _as_product(subject: Subject, entrant: Entrant) -> Entrant:
+    """A run's files stand beside its own weights, also where it kept the source model and they say so."""
+    if subject.bare or not subject.run or entrant.info.model != "source":
+        return entrant
+    return replace(entrant, name=subject.run.product, info=replace(entrant.info, model=subject.run.product))
 
 
 def _in_torch(run: Run, device: str | None, threads: int | None, stack: ExitStack) -> list[Entrant | Skipped]:

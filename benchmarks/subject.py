@@ -11,7 +11,7 @@ from pathlib import Path
 from urma.data import cityscapes
 from urma.data.classes import Classes, load_classes
 from urma.errors import InputError, listing
-from urma.runs.folder import Run, open_run
+from urma.runs.folder import Run, is_export, open_run
 from urma.runtime import ModelInfo
 from urma.runtime.backends.selection import BACKENDS, candidates
 from urma.system.files import StrPath, read_toml
@@ -23,7 +23,7 @@ _LONGEST_NAME = 60
 class Subject:
     path: Path
     bare: bool
-    run: Run | None  # for a bare file, the run in whose export folder it lies
+    run: Run | None  # for a bare file or a folder of them, the run in which it lies
     name: str = ""  # only where it is one of several
 
     def title(self, model: str) -> str:
@@ -63,12 +63,16 @@ def report_folder(subjects: Sequence[Subject]) -> Path:
 def open_subject(given: StrPath | None) -> Subject:
     path = Path(given or "")
     suffixes = {suffix for backend in BACKENDS.values() for suffix in backend.suffixes}
-    if path.is_dir() or not (path.is_file() or path.suffix.lower() in suffixes):
+    is_file_or_export = (
+        is_export(path) if path.is_dir() else path.is_file() or path.suffix.lower() in suffixes
+    )
+    if given is None or not is_file_or_export:
         run = open_run(given)
         return Subject(run.folder, False, run)
     candidates(path)  # refuses what is no exported model
     with suppress(InputError):
-        if (home := path.resolve().parent).name == "export":
+        home = path.resolve() if path.is_dir() else path.resolve().parent
+        if home.name == "export" or (home / "export.json").is_file():
             return Subject(path, True, open_run(home.parent))
     return Subject(path, True, None)
 

@@ -30,6 +30,8 @@ _RIVALS = (
     ({"speedup"}, {"latency"}),
     ({"speedup", "latency", "timings"}, {"student", "size"}),
 )
+# At the top level these are the training batch and the run's folder.
+_OWN_TABLE_ONLY = {"export": ("batch", "out")}
 # inspect looks at one thing. Of several in one table it takes the first here, with the keys that go with it.
 _SUBJECTS = {"data": {"city", "classes"}, "images": set(), "model": {"family", "classes"}}
 
@@ -141,7 +143,7 @@ def _tables(commands: Mapping[str, click.Command], name: str) -> tuple[dict[str,
             tables[key] = _checked(value, list(_options(commands[key])), f" under [{key}]")
     known = sorted({key for command in commands.values() for key in _options(command)})
     top = _checked({key: value for key, value in content.items() if key not in tables}, known, "")
-    return tables.get(name, {}), top
+    return tables.get(name, {}), {key: top[key] for key in top if key not in _OWN_TABLE_ONLY.get(name, ())}
 
 
 def _checked(

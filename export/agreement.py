@@ -53,6 +53,7 @@ class Agreement:
     clear_iou: dict[str, float | None] | None = None
     forgiven: dict[str, str] = field(default_factory=dict)  # why each `iou` below the limit does not count
     camera_pixels: float | None = None  # with the resizes in the graph, against the runtime's own
+    other_batches: dict[str, float] = field(default_factory=dict)  # a dynamic batch's `pixels`, by its size
 
     @property
     def worst_class(self) -> tuple[str, float]:

@@ -71,13 +71,14 @@ def _resize_outputs(graph: ir.Graph, size: Size, camera: Size) -> None:
     for index, output in enumerate(list(graph.outputs)):
         name, last = str(output.name), output.producer()
         assert last is not None and output.shape is not None
-        shape = [*output.shape.numpy()[:-2], camera.height, camera.width]
+        sides = [*output.shape.dims[:-2], camera.height, camera.width]
+        shape = [side if isinstance(side, int) else -1 for side in sides]  # a dynamic batch
         maps = operands(last)[0] if name == LABELS else output  # before the cast: TensorRT gathers no uint8
         maps = add.reshape(_resized(add, maps, sizes, 1, partial(_nearest, add)), *shape)
         if name == LABELS:
             maps = add("Cast", maps, to=int(ir.DataType.UINT8))
         output.name = f"camera.network.{name}"
-        maps.name, maps.type, maps.shape = name, output.type, ir.Shape(shape)
+        maps.name, maps.type, maps.shape = name, output.type, ir.Shape(sides)
         graph.outputs[index] = maps
         if name == LABELS:
             graph.remove(last, safe=True)

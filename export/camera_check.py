@@ -8,7 +8,7 @@ import numpy as np
 
 from urma.data.images import Labels, Size
 from urma.errors import CheckError
-from urma.export.verification import Sample
+from urma.export.verification import Sample, place_of
 from urma.runtime import Segmenter
 from urma.system import hardware
 
@@ -25,7 +25,8 @@ def camera_labels(path: Path, sample: Sample, camera: Size) -> list[Labels]:
         (frame + rng.integers(-GRAIN, GRAIN + 1, frame.shape, np.int16)).clip(0, 255).astype(np.uint8)
         for frame in few.frames(f"Checking {path.name} at {camera}")
     )
-    with Segmenter(path, backend="onnxruntime", device="cpu", threads=hardware.cores()) as segmenter:
+    backend, device = place_of(path)
+    with Segmenter(path, backend=backend, device=device, threads=hardware.cores()) as segmenter:
         return [prediction.labels for prediction in segmenter.predict(frames)]
 
 

@@ -10,7 +10,7 @@ from urma.adapt.models.model import Model
 from urma.data.images import Frame, Size, resize_frame
 from urma.export.fp16 import nodes_at_risk, to_fp16
 from urma.export.graph import build_graph
-from urma.export.int8.quantisation import CPU, TENSORRT, Form, quantisable, to_int8
+from urma.export.int8.quantisation import CPU, TENSORRT, Form, quantisable, to_int8, with_rest_in_fp16
 from urma.export.ranges import Calibration, calibrate, measure_ranges
 from urma.export.staging import FP16, FP32, INT8, INT8_TRT, PRECISIONS
 from urma.export.tail import with_cheap_tail
@@ -30,9 +30,9 @@ class Draft:
         """The name says which graph, as it does in a run's export folder."""
         graph = {
             FP32: lambda: self._for_cpus,
-            FP16: self._fp16,
+            FP16: lambda: to_fp16(self._graph, self._at_risk),
             INT8: lambda: self._int8(self._for_cpus, CPU),
-            INT8_TRT: lambda: self._int8(self._graph, TENSORRT),
+            INT8_TRT: lambda: with_rest_in_fp16(self._int8(self._graph, TENSORRT), self._at_risk),
         }[path.name]()
         onnx.helper.set_model_props(graph, replace(self._info, precision=PRECISIONS[path.name]).to_metadata())
         write_bytes(path, graph.SerializeToString())
@@ -50,8 +50,9 @@ class Draft:
     def _calibration(self) -> Calibration:
         return calibrate(self._graph, self._frames)
 
-    def _fp16(self) -> onnx.ModelProto:
-        return to_fp16(self._graph, nodes_at_risk(self._graph, measure_ranges(self._graph, self._frames)))
+    @cached_property
+    def _at_risk(self) -> dict[str, str]:
+        return nodes_at_risk(self._graph, measure_ranges(self._graph, self._frames))
 
     def _int8(self, graph: onnx.ModelProto, form: Form) -> onnx.ModelProto:
         layers = {node.name for node in quantisable(graph, self._calibration.ranges)}

@@ -19,6 +19,7 @@ from urma.runtime.backends.tensorrt.library import (
     load_plugins,
     logger,
 )
+from urma.runtime.backends.tensorrt.support import unsupported
 from urma.runtime.info import INPUT, ModelInfo
 from urma.runtime.onnx_metadata import read_info
 from urma.system.files import StrPath, existing_file, set_aside, write_bytes
@@ -65,11 +66,11 @@ def build_engine(
 ) -> None:
     """Write the engine and its record. UnavailableError says why this machine can build none.
 
-    A graph with free sides gets one optimisation profile, from `info.size_range`. `timing_cache` is a file,
+    A graph with free sides gets one optimisation profile, from `info.shape_range`. `timing_cache` is a file,
     read if it is there and then written, that spares later builds the timing of kernels. tensorrt_rtx times
     no kernels, and writes none. `library` is the builder's module, by default the best that works here.
     """
-    trt = import_tensorrt(library) if library else _library()
+    trt = _library(library)
     builder, network, _parser = _parse(trt, source.read_bytes(), source)  # the parser owns the weights
     inputs, outputs = (
         [describe_tensor(one.name, one.dtype, one.shape) for one in map(get, range(count))]
@@ -115,7 +116,7 @@ def _configure(trt: ModuleType, builder: Any, info: ModelInfo, *, free: bool) ->
         config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     if free:
         profile = _started(trt, builder.create_optimization_profile())
-        profile.set_shape(INPUT, *map(info.input_shape, info.size_range))
+        profile.set_shape(INPUT, *info.shape_range)
         _started(trt, config.add_optimization_profile(profile) >= 0 or None)
     return config
 
@@ -134,11 +135,17 @@ def _attach_cache(trt: ModuleType, config: Any, path: Path) -> Any:
     return None
 
 
-def _library() -> ModuleType:
-    """tensorrt times its kernels on a GPU as it builds, and tensorrt_rtx needs none."""
-    usable = [name for name in installed() if name == RTX or find_gpu()]
-    if usable:
-        return import_tensorrt(usable[0])
+def _library(chosen: str | None = None) -> ModuleType:
+    """A builder whose engines load on this machine's GPU. With no GPU, only tensorrt_rtx builds."""
+    gpu, reasons = find_gpu(), []
+    for name in [chosen] if chosen else [name for name in installed() if name == RTX or gpu]:
+        trt = import_tensorrt(name)
+        if not (gpu and (reason := unsupported(name, gpu, trt.__version__))):
+            return trt
+        reasons.append(reason)
+    if gpu:
+        absent = unsupported("tensorrt", gpu) or f"TensorRT is not installed. {install_hint('gpu')}"
+        raise UnavailableError(reasons[0] if reasons else absent)
     rtx = f"{install_hint('rtx')}. It builds engines for RTX cards, and needs no GPU to do so."
     if installed():
         try:

@@ -7,13 +7,14 @@ that stay in fp32, so what they pass overflows: 33% of labels were right. Its re
 that, but also drops a network's own cast to integers and back: 65% were right.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnxscript import optimizer
 
+from urma.data.images import Frame
 from urma.export.ranges import Ranges, float_tensors
 
 MARGIN = 4  # room for frames unlike those measured, and for partial sums
@@ -32,6 +33,16 @@ _HIDDEN_SUMS = frozenset(
         "ReduceMean",
     }
 )
+
+
+def with_harsh_light(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """The frames, and the first also overexposed and at full contrast, as a camera will see one day."""
+    for index, frame in enumerate(frames):
+        yield frame
+        if not index:
+            top = np.iinfo(frame.dtype).max
+            yield np.minimum(frame * (top / max(1, np.percentile(frame, 30))), top).astype(frame.dtype)
+            yield ((frame > frame.mean()) * top).astype(frame.dtype)
 
 
 def nodes_at_risk(model: onnx.ModelProto, ranges: Ranges) -> dict[str, str]:

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from urma.data.images import Size
 from urma.errors import InputError
+from urma.export.collection import without_collection
 from urma.export.diagnostics import diagnose
+from urma.export.pooling import ExportablePooling
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES
 
 OPSET = 18  # at 19, ONNX Runtime 1.23 has no CUDA kernel for Resize, Pad, AveragePool or Equal
@@ -32,7 +34,8 @@ class Deployed(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         # TensorRT transposes no uint8, and casts to and from it only by way of float.
-        logits = self.model(image.float().permute(0, 3, 1, 2))
+        with ExportablePooling():
+            logits = self.model(image.float().permute(0, 3, 1, 2))
         found = {LABELS: logits.argmax(1).float().to(torch.uint8)}
         if len(self.outputs) > 1:
             found[PROBABILITIES] = logits.softmax(1)
@@ -41,11 +44,17 @@ class Deployed(nn.Module):
 
 
 def build_graph(
-    model: nn.Module, size: Size, *, batch: int = 1, dynamic: bool = False, outputs: Sequence[str] = (LABELS,)
+    model: nn.Module,
+    size: Size,
+    *,
+    batch: int | None = 1,
+    dynamic: bool = False,
+    outputs: Sequence[str] = (LABELS,),
 ) -> onnx.ModelProto:
     """The graph of a model that maps N×3×H×W pixels to logits, with batch normalisation folded.
 
     It is traced at `size`. A dynamic graph keeps whatever branches the network takes at that size.
+    A `batch` of None is left free.
     """
     weight_bytes = sum(weight.numel() * weight.element_size() for weight in model.parameters())
     if weight_bytes > MAX_WEIGHT_BYTES:
@@ -54,23 +63,23 @@ def build_graph(
             f"{MAX_WEIGHT_BYTES / 10**9:g} GB. Use a smaller network."
         )
     deployed = Deployed(model, outputs).eval()
-    example = torch.zeros(batch, size.height, size.width, 3, dtype=torch.uint8)
-    free = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
+    example = torch.zeros(batch or 2, size.height, size.width, 3, dtype=torch.uint8)
+    free = ({} if batch else {0: "batch"}) | ({1: "height", 2: "width"} if dynamic else {})
     try:
-        with quiet(), torch.no_grad():
+        with quiet(), without_collection(), torch.no_grad():
             program = torch.onnx.export(
                 deployed,
                 (example,),
                 input_names=[INPUT],
                 output_names=list(outputs),
-                dynamic_shapes=(free,) if dynamic else None,
+                dynamic_shapes=(dict.fromkeys(free, torch.export.Dim.AUTO),) if free else None,
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        how = "with dynamic sizes" if dynamic else f"at {size}"
+        how = "with dynamic sizes" if dynamic else "with a dynamic batch" if free else f"at {size}"
         raise InputError(f"The network cannot be exported {how}. {diagnose(error, deployed)}") from error
     assert program is not None
     _name_nodes(program.model.graph)
@@ -79,9 +88,9 @@ def build_graph(
         program.model.opset_imports[""] = _WRAP_OPSET
     graph = program.model_proto
     graph.ir_version = IR_VERSION
-    if dynamic:
-        _check_free(program.exported_program)
-        _name_sides(graph.graph)
+    if free:
+        _check_free(program.exported_program, free)
+        _name_sides(graph.graph, free)
     return graph
 
 
@@ -89,26 +98,37 @@ def _pads_in_a_circle(node: ir.Node) -> bool:
     return node.op_type == "Pad" and node.attributes.get_string("mode") == "wrap"
 
 
-def _check_free(program: torch.export.ExportedProgram | None) -> None:
+def _check_free(program: torch.export.ExportedProgram | None, free: dict[int, str]) -> None:
     """The exporter leaves a side symbolic in the graph even where the layers hold its value."""
     assert program is not None
-    ranges = program.range_constraints.values()
-    if len(ranges) < 2 or any(side.lower == side.upper for side in ranges):
+    (image,) = (node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
+    sides = [image.meta["val"].shape[axis] for axis in free]
+    symbols = [side.node.expr if isinstance(side, torch.SymInt) else None for side in sides]
+    ranges = [program.range_constraints.get(symbol) for symbol in symbols]
+    fixed = [
+        name for name, span in zip(free.values(), ranges, strict=True) if not span or span.is_singleton()
+    ]
+    if "batch" in fixed:
+        raise InputError(
+            "The network cannot be exported with a dynamic batch, because its code turns the count of frames "
+            "into a fixed number, as a loop over them does. Give --batch a number."
+        )
+    if fixed or len(set(symbols)) < len(symbols):
         raise InputError(
             "The network cannot be exported with dynamic sizes, because its code turns the frame's size into "
             "a fixed number, as a table of positions for one size does. Export it at a fixed size."
         )
 
 
-def _name_sides(graph: onnx.GraphProto) -> None:
-    """Call the free sides `height` and `width`, in place of the exporter's symbols and formulas."""
+def _name_sides(graph: onnx.GraphProto, free: dict[int, str]) -> None:
+    """Call the free sides `batch`, `height` and `width`, in place of the exporter's symbols and formulas."""
     for value in graph.value_info:
         for side in value.type.tensor_type.shape.dim:
             side.ClearField("dim_param")
-    sides = [graph.input[0].type.tensor_type.shape.dim[1:3]]
-    sides += [value.type.tensor_type.shape.dim[-2:] for value in graph.output]
-    for height, width in sides:
-        height.dim_param, width.dim_param = "height", "width"
+    for value in (*graph.input, *graph.output):
+        for axis, name in free.items():
+            place = axis + (axis > 0 and value.name == PROBABILITIES)
+            value.type.tensor_type.shape.dim[place].dim_param = name
 
 
 def _name_nodes(graph: ir.Graph) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from urma.data.images import Size, SizeLike, parse_size
 from urma.errors import InputError, UnavailableError, first_line, require
+from urma.export.collection import without_collection
 from urma.system.files import StrPath
 from urma.system.progress import log
 
@@ -28,18 +29,22 @@ def check_exportable(
     """
     parsed = parse_size(size)
     require_packages()
-    from urma.adapt.models.dry_run import fit
-    from urma.adapt.models.model import load_model
-    from urma.export.graph import quiet
+    with without_collection():
+        from urma.adapt.models.dry_run import fit
+        from urma.adapt.models.model import load_model
+        from urma.export.graph import quiet
 
-    model = load_model(model_path, family=family, classes=classes)
-    with quiet():  # adaptation has said what it found
-        fit(model, parsed)
-    check_model(model, parsed)
+        model = load_model(model_path, family=family, classes=classes)
+        try:
+            check_model(model, parsed)  # tracing computes nothing, whereas a dry run costs several passes
+        except InputError:
+            with quiet():  # it may find the right output among several, or else the plainer cause
+                fit(model, parsed)
+            check_model(model, parsed)
 
 
 def check_model(model: "Model", size: Size) -> None:
-    """`check_exportable`, for a model that is loaded and has had its dry run."""
+    """`check_exportable`, for a model that is loaded."""
     require_packages()
     from urma.export.engine import RefusedError, check_parses
     from urma.export.graph import build_graph
@@ -56,10 +61,10 @@ def check_model(model: "Model", size: Size) -> None:
 
 def check_loads(graph: "onnx.ModelProto") -> None:
     """torch can write operators that ONNX Runtime does not have."""
-    from urma.export.sessions import cpu_session
+    from urma.export.sessions import open_session
 
     try:
-        cpu_session(graph, optimise=False)
+        open_session(graph, optimise=False)
     except Exception as error:  # its errors share no narrower base
         raise InputError(
             f"The network cannot be exported, since ONNX Runtime refuses its graph ({first_line(error)}). "

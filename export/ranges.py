@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from urma.data.images import Frame
-from urma.export.sessions import batches, cpu_session
+from urma.export.sessions import batches, check_device, open_session
 from urma.runtime.info import INPUT
 
 Ranges = dict[str, tuple[float, float]]  # a tensor's name: its lowest and highest value, widened to hold 0
@@ -55,11 +55,10 @@ def calibrate(model: onnx.ModelProto, frames: Iterable[Frame]) -> Calibration:
 def _statistics(model: onnx.ModelProto, frames: Iterable[Frame]) -> dict[str, dict[str, NDArray[Any]]]:
     """For each activation and reduction, a row for each batch."""
     probed, probes = _with_probes(model)
-    session = cpu_session(probed, optimise=False)
+    session = open_session(probed, check_device(), optimise=False)
     names = [f"{name}.{kind}" for name, kind in probes]
-    rows = [
-        session.run(names, {INPUT: images}) for images in batches(frames, session.get_inputs()[0].shape[0])
-    ]
+    batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1
+    rows = [session.run(names, {INPUT: images}) for images in batches(frames, batch)]
     statistics: dict[str, dict[str, NDArray[Any]]] = {}
     for (name, kind), column in zip(probes, zip(*rows, strict=True), strict=True):
         statistics.setdefault(name, {})[kind] = np.array(column, np.float64)

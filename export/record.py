@@ -8,6 +8,7 @@ from typing import Any
 from urma.data.images import Size
 from urma.errors import InputError
 from urma.export.agreement import Agreement, Limits
+from urma.export.triton import Version
 from urma.runs.folder import Run
 from urma.runtime.info import ModelInfo
 from urma.system import hardware
@@ -15,6 +16,7 @@ from urma.system.files import check_format, read_json, sha256, write_json
 
 FORMAT = 1
 NAME = "export.json"
+EARLIER = "earlier"  # the folder for files that are in the way, and that no export could make again
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class ExportedFile:
     agreement: Agreement | None = None
     unchecked: str | None = None
     kept_in_fp32: dict[str, str] = field(default_factory=dict)  # node: reason
+    kept_in_fp16: dict[str, str] = field(default_factory=dict)  # layers of TensorRT's INT8 graph
 
 
 @dataclass(frozen=True)
@@ -36,25 +39,24 @@ class Exported:
     """What one call of `export` wrote. Earlier files that are still true lie beside these."""
 
     run: Run
+    folder: Path
     size: Size
     weights: int
     files: tuple[ExportedFile, ...]
     no_engine: str | None  # why none was built
-    removed: tuple[str, ...]  # earlier engines that went stale and could not be built again
-    info: ModelInfo | None = None  # model.onnx's: the batch, the range of sizes and the outputs
+    set_aside: tuple[str, ...]  # moved to earlier/: stale engines that were not rebuilt, and edited files
+    info: ModelInfo  # model.onnx's: the batch, the range of sizes and the outputs
+    asked: tuple[str, ...]  # the files of the precisions that were asked for, the fastest last
     triton: Path | None = None  # the model repository, if one was written
-
-    @property
-    def folder(self) -> Path:
-        return self.run.export_folder
+    served: tuple[Version, ...] = ()
 
 
 def write_record(folder: Path, exported: Exported, kept: list[ExportedFile]) -> None:
     record = {
         "format": FORMAT,
-        "model": exported.run.product,
+        "model": exported.info.model,
         "size": str(exported.size),
-        "camera": str(info.size) if (info := exported.info) and info.network_size else None,
+        "camera": str(exported.info.size) if exported.info.network_size else None,
         "weights": exported.weights,
         "files": [asdict(file) for file in (*exported.files, *kept)],
         "no_engine": exported.no_engine,

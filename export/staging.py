@@ -1,28 +1,32 @@
 """An export in the making: which files are due, and making and checking each in a folder of its own."""
 
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 
 from urma.adapt.models.model import Model, check_runs, load_model
-from urma.data.images import MAX_PIXELS, Size
+from urma.data.images import MAX_PIXELS, Size, read_frame
 from urma.errors import InputError, UnavailableError, UsageError, first_line
 from urma.export.camera import with_camera
 from urma.export.camera_check import camera_labels, verify_camera
 from urma.export.engine import TIMING_CACHE, build_engine
-from urma.export.fp16 import nodes_at_risk, to_fp16
+from urma.export.fp16 import nodes_at_risk, to_fp16, with_harsh_light
 from urma.export.graph import build_graph
 from urma.export.int8.mixed_precision import to_mixed_int8
 from urma.export.int8.quantisation import CPU, TENSORRT
+from urma.export.origin import kind_of, origin_of
 from urma.export.preflight import check_loads
 from urma.export.ranges import Calibration, calibrate, measure_ranges
 from urma.export.record import Exported, ExportedFile
 from urma.export.tail import with_cheap_tail
 from urma.export.verification import Comparison, Expected, Sample, expect, in_memory, opened, samples, verify
 from urma.runs.folder import Run
+from urma.runtime.drift_measures import BASELINE, Baseline
 from urma.runtime.info import LABELS, PROBABILITIES, ModelInfo
 from urma.system.files import sha256, write_bytes
 from urma.system.progress import log
@@ -30,6 +34,7 @@ from urma.system.progress import log
 FP32, FP16, INT8, INT8_TRT = "model.onnx", "model.fp16.onnx", "model.int8.onnx", "model.int8-trt.onnx"
 PRECISIONS = {FP32: "fp32", FP16: "fp16", INT8: "int8", INT8_TRT: "int8"}
 ENGINES = {FP32: "model.engine", FP16: "model.fp16.engine", INT8_TRT: "model.int8-trt.engine"}
+_SOURCES = {engine: source for source, engine in ENGINES.items()}
 MAX_SCORES = 2**31 - 1
 _FEW_FRAMES = 8
 
@@ -40,8 +45,10 @@ class StagedExport:
     `info` is the network's, and `published` the files'. They differ for a camera, whose resizes come last.
     """
 
-    def __init__(self, run: Run, shape: ModelInfo, folder: Path, earlier: dict[str, ExportedFile]) -> None:
-        self.run, self.folder, self.earlier = run, folder, earlier
+    def __init__(
+        self, run: Run, shape: ModelInfo, folder: Path, destination: Path, earlier: dict[str, ExportedFile]
+    ) -> None:
+        self.run, self.folder, self.destination, self.earlier = run, folder, destination, earlier
         self.model = load_model(run)
         self.published = replace(
             shape,
@@ -49,8 +56,8 @@ class StagedExport:
             colours=self.model.classes.colours,
             resize=self.model.resize,
             precision="fp32",
-            model=run.product,
-            origin=_origin(run, self.model.name),
+            model=kind_of(run),
+            origin=origin_of(run, self.model.name),
         )
         self.info = info = replace(self.published, size=shape.network_size or shape.size, network_size=None)
         _check_size_of_scores(info)
@@ -59,16 +66,19 @@ class StagedExport:
         check_runs(self.model, info.size)
         _check_other_sizes(self.model, others)
         self.files: dict[str, ExportedFile] = {}
-        log.info(f"Exporting the {run.product} model at {info.size}")
+        log.info(f"Exporting the {info.model} model at {info.size}")
         # The last size is an odd one. Code that pads or resizes only where it must does so there.
         traced = others[-1].size if others else info.size
-        self.graph = build_graph(
-            self.model, traced, batch=info.batch, dynamic=info.dynamic, outputs=info.outputs
-        )
+        batch = None if info.dynamic_batch else info.batch
+        self.graph = build_graph(self.model, traced, batch=batch, dynamic=info.dynamic, outputs=info.outputs)
         check_loads(self.graph)
         if info.dynamic:
             _check_takes_usual_size(self.graph, info, traced)
+        _move_to_gpu(self.model, info.size)
         self.expected = [expect(self.model, sample, info) for sample in (self.sample, *others)]
+        # An earlier record is kept: near ties fall otherwise on another machine, and would change every file.
+        origin = {**info.origin, BASELINE: shape.origin.get(BASELINE) or self._baseline().to_json()}
+        self.info, self.published = replace(info, origin=origin), replace(self.published, origin=origin)
 
     def build(self, *, fp16: bool, int8: bool) -> Exported:
         """Make the files that were asked for, and those earlier ones that they would make stale."""
@@ -76,14 +86,26 @@ class StagedExport:
         for_cpus = with_cheap_tail(self.graph, self.info)
         self._add_graph(FP32, for_cpus, kept={})
         if asked[FP16] or self._due(FP16):
-            kept = nodes_at_risk(
-                self.graph, measure_ranges(self.graph, self.sample.frames("Measuring ranges"))
-            )
-            self._add_graph(FP16, to_fp16(self.graph, kept), kept)
+            self._add_graph(FP16, to_fp16(self.graph, self._at_risk), self._at_risk)
         for name, graph in (INT8, for_cpus), (INT8_TRT, self.graph):
             if asked[name] or self._due(name):
                 self._add_int8(name, graph)
-        reasons, removed = [], []
+        reasons, stale = self._add_engines(asked)
+        return Exported(
+            run=self.run,
+            folder=self.destination,
+            size=self.info.size,
+            weights=sum(weight.numel() for weight in self.model.parameters()),
+            files=tuple(self.files.values()),
+            no_engine=" ".join(dict.fromkeys(reasons)) or None,
+            set_aside=tuple(stale),
+            info=self.published,
+            asked=tuple(name for name in self.files if asked[_SOURCES.get(name, name)]),
+        )
+
+    def _add_engines(self, asked: dict[str, bool]) -> tuple[list[str], list[str]]:
+        """Gives the reasons for those that were not built, and which of those are there and stale."""
+        reasons, left = [], []
         for source, name in ENGINES.items():
             stale = self._stale(name, source)
             if stale or asked[source]:
@@ -91,13 +113,21 @@ class StagedExport:
                     cache = self.folder / TIMING_CACHE
                     build_engine(self._path(source), self.folder / name, self._published(source), cache)
                 except UnavailableError as error:
-                    reasons.append(str(error))
-                    removed += [name] if stale else []
+                    reasons.append(self._without_folders(error))
+                    left += [name] if stale else []
                 else:
                     self._add_engine(name, source)
-        weights = sum(weight.numel() for weight in self.model.parameters())
-        files, no_engine = tuple(self.files.values()), " ".join(dict.fromkeys(reasons)) or None
-        return Exported(self.run, self.info.size, weights, files, no_engine, tuple(removed), self.published)
+        return reasons, left
+
+    def _baseline(self) -> Baseline:
+        frames = map(read_frame, self.sample.paths)
+        return Baseline.of(zip(frames, self.expected[0].labels, strict=True), len(self.info.names))
+
+    @cached_property
+    def _at_risk(self) -> dict[str, str]:
+        """The nodes whose numbers do not fit fp16."""
+        frames = with_harsh_light(self.sample.frames("Measuring ranges"))
+        return nodes_at_risk(self.graph, measure_ranges(self.graph, frames))
 
     @cached_property
     def _calibration(self) -> Calibration:
@@ -112,16 +142,21 @@ class StagedExport:
         return expect(self.model, replace(self.sample, size=self.published.size), self.published)
 
     def _add_int8(self, name: str, graph: onnx.ModelProto) -> None:
-        form = CPU if name == INT8 else TENSORRT
-        mixed = to_mixed_int8(graph, self._calibration, form, self.expected[0], self._info(name), name)
-        self._add_graph(name, *mixed)
+        form, at_risk = (CPU, {}) if name == INT8 else (TENSORRT, self._at_risk)
+        graph, kept, found = to_mixed_int8(
+            graph, self._calibration, form, self.expected[0], self._info(name), name, at_risk
+        )
+        self._add_graph(name, graph, at_risk if form.for_tensorrt else kept, found)
+        if form.for_tensorrt:
+            in_fp16 = {layer: reason for layer, reason in kept.items() if layer not in at_risk}
+            self.files[name] = replace(self.files[name], kept_in_fp16=in_fp16)
 
     def _add_graph(
         self, name: str, graph: onnx.ModelProto, kept: dict[str, str], found: Comparison | None = None
     ) -> None:
         path, info = self.folder / name, self._info(name)
         _write(path, graph, info)
-        with opened(path, integers=name != INT8_TRT) as network:
+        with opened(path) as network:
             agreement = verify(path, network, info, self.expected, found)
         if self.published.network_size:
             camera = self.published.size
@@ -139,8 +174,11 @@ class StagedExport:
                 expected = [self._expected_of_camera] if info.network_size else self.expected
                 self.files[name] = replace(file, agreement=verify(path, network, info, expected))
         except UnavailableError as error:
-            reason = str(error).replace(str(self.folder), str(self.run.export_folder))
-            self.files[name] = replace(file, unchecked=reason)
+            self.files[name] = replace(file, unchecked=self._without_folders(error))
+
+    def _without_folders(self, error: Exception) -> str:
+        """export.json is handed on with the files, so it names no folder of this machine."""
+        return str(error).replace(f"{self.folder}{os.sep}", "").replace(f"{self.destination}{os.sep}", "")
 
     def _describe(self, path: Path, precision: str, source: str | None) -> ExportedFile:
         made_from = self._hash(source) if source else None
@@ -153,10 +191,10 @@ class StagedExport:
         return replace(self.published, precision=PRECISIONS[graph])
 
     def _exists(self, name: str) -> bool:
-        return (self.run.export_folder / name).exists()
+        return (self.destination / name).exists()
 
     def _path(self, name: str) -> Path:
-        return (self.folder if name in self.files else self.run.export_folder) / name
+        return (self.folder if name in self.files else self.destination) / name
 
     def _hash(self, name: str) -> str:
         return (self.earlier | self.files)[name].sha256
@@ -182,7 +220,7 @@ def _check_size_of_scores(info: ModelInfo) -> None:
     if info.batch * len(info.names) * largest.width * largest.height > MAX_SCORES:
         raise UsageError(
             f"A batch of {info.batch} at {largest} has over {MAX_SCORES:,} class scores. "
-            "Use a smaller --batch-size, --size or --max-size."
+            "Use a smaller --batch, --size or --max-size."
         )
 
 
@@ -194,10 +232,22 @@ def _check_camera(info: ModelInfo) -> None:
     if pixels > MAX_PIXELS or info.batch * planes * pixels > MAX_SCORES:
         raise UsageError(
             f"A batch of {info.batch} at {info.size} has over {MAX_PIXELS // 10**6} million pixels in a "
-            f"frame, or over {MAX_SCORES:,} numbers in a tensor. Use a smaller --camera or --batch-size."
+            f"frame, or over {MAX_SCORES:,} numbers in a tensor. Use a smaller --camera or --batch."
         )
     if (info.size.width - info.size.height) * (size.width - size.height) < 0:
-        log.warning(f"--camera {info.size} is stretched to the network's {size}. Write the width first.")
+        raise UsageError(
+            f"--camera {info.size} would be stretched to the network's {size}. Write the width first, or for "
+            f"a camera that is turned add --size {size.height}x{size.width}."
+        )
+
+
+def _move_to_gpu(model: Model, size: Size) -> None:
+    """Unless its code holds tensors on the CPU, or the GPU is full."""
+    if torch.cuda.is_available():
+        try:
+            check_runs(model.to("cuda"), size)
+        except (InputError, RuntimeError):
+            model.cpu()
 
 
 def _check_other_sizes(model: Model, others: list[Sample]) -> None:
@@ -213,7 +263,7 @@ def _check_other_sizes(model: Model, others: list[Sample]) -> None:
 
 def _check_takes_usual_size(graph: onnx.ModelProto, info: ModelInfo, traced: Size) -> None:
     try:
-        labels = in_memory(graph, integers=True)(np.zeros(info.input_shape(), np.uint8))[LABELS]
+        labels = in_memory(graph, integers=True)(np.zeros(info.input_shape(frames=1), np.uint8))[LABELS]
         cause = None if Size.of(labels[0]) == info.size else f"it gives labels of {Size.of(labels[0])}"
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         cause = first_line(error)
@@ -222,14 +272,3 @@ def _check_takes_usual_size(graph: onnx.ModelProto, info: ModelInfo, traced: Siz
             f"The network's graph, traced at {traced}, fails at {info.size} ({cause}). Its code takes "
             "another path at that size. Export it at a fixed size."
         )
-
-
-def _origin(run: Run, network: str) -> dict[str, object]:
-    """Where the model comes from. It holds no path and no date, so equal exports have equal bytes."""
-    weights = run.product_weights
-    return {
-        "network": network,
-        "city": ", ".join(run.cities) or None,
-        "method": run.record.get("method"),
-        "weights_sha256": sha256(weights),
-    }

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from urma.export.nodes import constant, insert_before, operands, shape
-from urma.export.sessions import cpu_session
+from urma.export.sessions import open_session
 from urma.runtime.info import INPUT, ModelInfo
 
 MAX_PRODUCTS = 256  # for each score. They grow with the frame, whereas a Resize costs the same at any size
@@ -63,8 +63,8 @@ def _pays(model: onnx.ModelProto, coarse: ir.Value, info: ModelInfo) -> bool:
         probed = onnx.ModelProto()
         probed.CopyFrom(model)
         probed.graph.output.add().name = str(coarse.name)
-        blank = np.zeros(info.input_shape(), np.uint8)
-        sides = cpu_session(probed).run([coarse.name], {INPUT: blank})[0].shape
+        blank = np.zeros(info.input_shape(frames=1), np.uint8)
+        sides = open_session(probed).run([coarse.name], {INPUT: blank})[0].shape
     _, usual, largest = info.size_range
     height = (sides[2] or 0) * largest.height / usual.height
     width = (sides[3] or 0) * largest.width / usual.width
@@ -73,7 +73,7 @@ def _pays(model: onnx.ModelProto, coarse: ir.Value, info: ModelInfo) -> bool:
 
 def _band_edges(fine: ir.Value) -> list[int]:
     """No bands where the size varies, or where another output needs the scores whole."""
-    sides = [side for side in shape(fine) if side]
+    sides = [side or 1 for axis, side in enumerate(shape(fine)) if side or not axis]  # a free batch is 1
     if len(sides) < 4 or len(fine.consumers()) > 1 or fine.is_graph_output():
         return []
     count = min(MAX_BANDS, sides[2], math.ceil(4 * math.prod(sides) / BAND_BYTES))

@@ -28,7 +28,7 @@ from urma.export.agreement import (
     sum_of,
     without_near_ties,
 )
-from urma.export.sessions import batches, cpu_session
+from urma.export.sessions import batches, check_device, open_session
 from urma.metrics.scores import Confusion, class_iou, confusion
 from urma.runtime.backends.selection import open_runner
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES, ModelInfo
@@ -76,6 +76,10 @@ class Expected:
         sample = replace(self.sample, paths=pick(self.sample.paths))
         return Expected(sample, pick(self.labels), pick(self.clear), pick(self.confidences))
 
+    def few(self, count: int) -> "Expected":
+        """So many of the frames, far apart."""
+        return self.only([len(self.labels) * index // count for index in range(count)])
+
 
 class Comparison(NamedTuple):
     """Confusion matrices with torch's labels as their rows."""
@@ -101,43 +105,51 @@ def samples(paths: list[Path], info: ModelInfo) -> list[Sample]:
 
 @torch.no_grad()
 def expect(model: Model, sample: Sample, info: ModelInfo) -> Expected:
-    expected = Expected(sample, [], [], [])
+    """On the device that the model is on."""
+    expected, device = Expected(sample, [], [], []), next(model.parameters()).device
     for index, frame in enumerate(sample.frames("Labelling with torch")):
-        logits = model(as_pixels([resize_frame(frame, info.network_size or sample.size, info.resize)]))[0]
+        pixels = as_pixels([resize_frame(frame, info.network_size or sample.size, info.resize)])
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 has only fp16's digits
+            logits = model(pixels.to(device))[0]
         best = logits.max(0)
         if not best.values.isfinite().all():  # both sides would give class 0, and so agree
             raise CheckError(
                 f"The network gives NaN or infinite scores on {sample.paths[index]}, even in fp32. "
                 "Check its weights, or adapt again with a lower --lr."
             )
-        expected.labels.append(best.indices.byte().numpy())
+        expected.labels.append(best.indices.byte().cpu().numpy())
         second = logits.scatter(0, best.indices[None], -torch.inf).amax(0)
-        labels, leads = expected.labels[-1], (best.values - second).numpy()
+        labels, leads = expected.labels[-1], (best.values - second).cpu().numpy()
         expected.clear.append({name: without_near_ties(labels, leads, tie) for name, tie in NEAR_TIE.items()})
-        expected.confidences.append(logits.softmax(0).amax(0).numpy() if len(info.outputs) > 1 else None)
+        expected.confidences.append(logits.softmax(0).amax(0).cpu().numpy() if info.outputs[1:] else None)
     return expected
 
 
 def in_memory(model: onnx.ModelProto, *, integers: bool) -> Network:
-    session, names = cpu_session(model, integers=integers), [value.name for value in model.graph.output]
+    """With `integers` it runs on the CPU, whose arithmetic is then part of the result."""
+    session = open_session(model, "cpu" if integers else check_device(), integers=integers)
+    names = [value.name for value in model.graph.output]
     return lambda images: dict(zip(names, session.run(names, {INPUT: images}), strict=True))
 
 
 @contextlib.contextmanager
-def opened(path: Path, *, integers: bool = True) -> Iterator[Network]:
+def opened(path: Path) -> Iterator[Network]:
     """The file on urma's own runner. UnavailableError says why it cannot run on this machine."""
-    if not integers:
+    if path.stem.endswith(".int8-trt") and path.suffix == ".onnx":  # only TensorRT has its integer layers
         yield in_memory(onnx.load(path), integers=False)
         return
-    _, runner = open_runner(path, *_place(path), None)
+    _, runner = open_runner(path, *place_of(path), None)
     with contextlib.closing(runner):
         yield runner.run
 
 
-def compare(network: Network, expected: Expected, info: ModelInfo, purpose: str) -> Comparison:
-    matrices, judged, errors = [], [], []
-    runs = map(network, batches(expected.sample.frames(purpose), info.batch))
-    given = ({name: maps[i] for name, maps in outputs.items()} for outputs in runs for i in range(info.batch))
+def compare(
+    network: Network, expected: Expected, info: ModelInfo, purpose: str, batch: int = 1
+) -> Comparison:
+    """`batch` counts where the file leaves it free."""
+    matrices, judged, errors, batch = [], [], [], info.batch_for(batch)
+    runs = map(network, batches(expected.sample.frames(purpose), batch))
+    given = ({name: maps[i] for name, maps in outputs.items()} for outputs in runs for i in range(batch))
     frames = zip(given, expected.labels, expected.clear, expected.confidences, strict=False)
     for outputs, labels, without_ties, confidence in frames:
         at_size: Callable[[NDArray[Any]], NDArray[Any]] = partial(resize_labels, size=expected.sample.size)
@@ -174,36 +186,48 @@ def verify(
             f"{path.name} differs from torch on {len(usual.labels)} frames: {'; '.join(missed)}. "
             f"Nothing was written. {_WAYS_OUT[info.precision]}"
         )
-    sizes = {str(other.sample.size): _verify_size(path, network, info, other) for other in others}
+    sizes = {str(other.sample.size): _verify_shape(path, network, info, other) for other in others}
+    counts = sorted({min(3, info.batch), info.batch}) if info.dynamic_batch else []
+    in_batches = {str(count): _verify_shape(path, network, info, usual.few(count), count) for count in counts}
     pixels, iou = _scores(found.matrix, info)
     clear = _scores(sum_of(found.judged), info) if info.precision in NEAR_TIE else (None, None)
     agreement = Agreement(
-        *_place(path), len(usual.labels), pixels, iou, limits, found.confidence_error, sizes, *clear
+        *place_of(path), len(usual.labels), pixels, iou, limits, found.confidence_error, sizes, *clear
     )
-    return replace(agreement, forgiven=forgiven(found.matrix, sum_of(found.judged), info.names, limits))
+    reasons = forgiven(found.matrix, sum_of(found.judged), info.names, limits)
+    return replace(agreement, forgiven=reasons, other_batches=in_batches)
 
 
 def _scores(matrix: Confusion, info: ModelInfo) -> tuple[float, dict[str, float | None]]:
     return pixel_agreement(matrix), dict(zip(info.names, class_iou(matrix), strict=True))
 
 
-def _verify_size(path: Path, network: Network, info: ModelInfo, expected: Expected) -> float:
-    size = expected.sample.size
+def _verify_shape(path: Path, network: Network, info: ModelInfo, expected: Expected, batch: int = 1) -> float:
+    """At another size, or in another batch."""
+    shape = f"in batches of {batch}" if batch > 1 else f"at {expected.sample.size}"
     try:
-        found = compare(network, expected, info, f"Checking {path.name} at {size}")
+        found = compare(network, expected, info, f"Checking {path.name} {shape}", batch)
         missed = found.shortfalls(info.names, OTHER_SIZE_LIMITS[info.precision])
     except UnavailableError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         cause = error.__context__ if isinstance(error, UrmaError) else None
         missed = [first_line(cause or error)]
+    if missed and batch > 1:
+        raise CheckError(
+            f"{path.name} is right on one frame but not {shape}: {'; '.join(missed)}. Nothing was written. "
+            "Look for a layer that mixes the frames of a batch, or export with --batch 1."
+        )
     if missed:
         raise CheckError(
-            f"{path.name} is right at {info.size} but not at {size}: {'; '.join(missed)}. Nothing was "
+            f"{path.name} is right at {info.size} but not {shape}: {'; '.join(missed)}. Nothing was "
             "written. Look for a layer that depends on the size, narrow the range, or export at a fixed size."
         )
     return pixel_agreement(found.matrix)
 
 
-def _place(path: Path) -> tuple[str, str]:
-    return ("tensorrt", "cuda") if path.suffix == ".engine" else ("onnxruntime", "cpu")
+def place_of(path: Path) -> tuple[str, str]:
+    """The back end and the device that check a file: the GPU if there is one, unless it is made for CPUs."""
+    if path.suffix == ".engine":
+        return "tensorrt", "cuda"
+    return "onnxruntime", "cpu" if path.stem.endswith(".int8") else check_device()

@@ -88,7 +88,7 @@ def demo(*, seed: int = 0, device: str | None = None, plan: Plan = PLAN) -> Outc
         seed=seed, device=device,
     )  # fmt: skip
     log.info("4/5 Exporting it")
-    export(adapted, fp16=True)
+    export(adapted, fp16=True, allow_worse=True)  # the bench that follows shows what it is worth
     log.info(f"5/5 Scoring on {TARGET.name}'s test frames")
     report = bench(adapted, city=TARGET.name, device=device)
     _draw(adapted, report)

@@ -1,13 +1,13 @@
-"""An INT8 graph that passes its check: the layers that stand in the way are left in fp32."""
+"""An INT8 graph that passes its check: the layers that stand in the way are left in floating point."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
 from urma.errors import CheckError, InputError, listing
 from urma.export.agreement import LIMITS, failed_classes, sum_of
-from urma.export.int8.quantisation import Form, quantisable, to_int8
+from urma.export.int8.quantisation import Form, quantisable, to_int8, with_rest_in_fp16
 from urma.export.int8.sensitivity import quantisation_error, rank_by_sensitivity, worst_frames
 from urma.export.ranges import Calibration
 from urma.export.verification import Comparison, Expected, compare, in_memory
@@ -24,8 +24,12 @@ def to_mixed_int8(
     expected: Expected,
     info: ModelInfo,
     name: str,
+    at_risk: Collection[str] = (),
 ) -> tuple[onnx.ModelProto, dict[str, str], Comparison]:
-    """The graph, the layers that it leaves in fp32 with their reasons, and how it compares with torch."""
+    """The graph, the layers that it leaves out of INT8 with their reasons, and how it compares with torch.
+
+    TensorRT's form has those in fp16, but for the nodes `at_risk`.
+    """
     nodes = quantisable(model, calibration.ranges)
     layers, weighted = [node.name for node in nodes], {node.name for node in nodes if node.op_type != "Add"}
     if not weighted:
@@ -33,6 +37,8 @@ def to_mixed_int8(
 
     def trial(chosen: Sequence[str], frames: Expected) -> tuple[onnx.ModelProto, Comparison]:
         graph = to_int8(model, calibration, form, set(chosen))
+        if form.for_tensorrt:
+            graph = with_rest_in_fp16(graph, at_risk)
         network = in_memory(graph, integers=not form.for_tensorrt)
         return graph, compare(network, frames, info, f"Checking {name}")
 
@@ -47,13 +53,13 @@ def to_mixed_int8(
     kept: dict[str, str] = {}
     while missed := found.shortfalls(info.names, _LIMITS):
         if not kept:
-            log.info(f"Looking for the layers to leave in fp32, since in {name} {'; '.join(missed)}")
+            log.info(f"Looking for the layers to leave out of INT8, since in {name} {'; '.join(missed)}")
         hurt = listing(itertools.compress(info.names, failed_classes(sum_of(found.judged), _LIMITS)))
         more = itertools.islice(ranked, max(1, len(kept) // 2))  # growing, so that the checks stay few
         kept |= dict.fromkeys(more, f"INT8 hurts {hurt or 'the whole frame'}")
         if weighted <= kept.keys():
             raise CheckError(
-                f"{name} differs from torch even with nearly every layer left in fp32: {'; '.join(missed)}. "
+                f"{name} differs from torch even with hardly a layer in INT8: {'; '.join(missed)}. "
                 "Nothing was written. The network needs more digits than INT8 has: export it without --int8."
             )
         graph, found = trial([layer for layer in layers if layer not in kept], expected)

@@ -14,10 +14,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from urma.export.fp16 import to_fp16
 from urma.export.nodes import constant, insert_before, named_node, operands, shape
 from urma.export.ranges import Calibration, Ranges
 
 _WEIGHTED = "Conv", "Gemm", "MatMul"
+_FP16_PAIRS_OPSET = 19  # the first in which QuantizeLinear takes fp16
 _LARGEST_BIAS = 2**30  # leaves half of an int32 for the sum of products
 
 
@@ -82,6 +84,24 @@ def to_int8(
             rounded[output] = _pair(graph, node, output, *grids[output])
     RemoveUnusedNodesPass()(edited)
     return ir.to_proto(edited)
+
+
+def with_rest_in_fp16(model: onnx.ModelProto, at_risk: Collection[str]) -> onnx.ModelProto:
+    """TensorRT's INT8 graph with fp16 around its integer layers, except in the nodes `at_risk`.
+
+    A strongly typed network runs what is not quantised at the graph's own type. A cast between a pair and its
+    layer would keep that layer out of INT8, so the two have one type.
+    """
+    edited, keep = ir.from_proto(model), set(at_risk)
+    groups = []
+    for node in edited.graph:
+        if node.op_type == "DequantizeLinear":
+            members = node, operands(node)[0].producer(), *node.outputs[0].consumers()
+            groups.append({str(member.name) for member in members if member is not None})
+    while split := [group for group in groups if group & keep and group - keep]:
+        keep.update(*split)
+    edited.opset_imports[""] = _FP16_PAIRS_OPSET
+    return to_fp16(ir.to_proto(edited), keep)
 
 
 def _pair(
@@ -159,8 +179,16 @@ def _grid(span: tuple[float, float], form: Form) -> tuple[np.float32, np.integer
     """The step and the zero point that cover an activation's range."""
     low, high = span if span[1] - span[0] > 1e-20 else (0, 1)
     if form.for_tensorrt:
-        return np.float32(max(-low, high) / 127), np.int8(0)
+        return np.float32(_in_fp16(np.float32(max(-low, high) / 127))), np.int8(0)
     return np.float32((high - low) / 255), np.uint8(round(-255 * low / (high - low)))
+
+
+def _in_fp16(steps: Any) -> Any:
+    """The next steps up that fp16 holds exactly, so that the graph rounds alike in either precision."""
+    with np.errstate(over="ignore"):
+        half = steps.astype(np.float16)
+    half = np.where(half < steps, np.nextafter(half, np.float16(np.inf)), half)
+    return np.where(np.isfinite(half), half, steps).astype(np.float32)
 
 
 def _axis(node: ir.Node) -> int:
@@ -182,6 +210,8 @@ def _parameters(
     scales = np.maximum(np.abs(weights).reshape(len(weights), -1).max(1) / form.weight_limit, 1e-12)
     if bias.shape == scales.shape:
         scales = np.maximum(scales, np.abs(bias) / input_scale / _LARGEST_BIAS)
+    if form.for_tensorrt:
+        scales = _in_fp16(scales)
     step = scales.reshape(-1, *[1] * (weights.ndim - 1))
     steps = balanced_rounding(weights / step, form.weight_limit)
     if weights.ndim == 4 and source.name in calibration.means:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from urma.errors import InputError, UnavailableError, UsageError, listing, suggestion
-from urma.runs.folder import open_run
+from urma.runs.folder import export_folder_of
 from urma.runtime.backends.onnxruntime_runner import OnnxRuntimeRunner, has_cuda
 from urma.runtime.backends.openvino_runner import OpenVinoRunner
 from urma.runtime.backends.runner import Runner
@@ -141,7 +141,7 @@ def _choices(path: Path, precision: str | None = None) -> list[Choice]:
 
 
 def _run_choices(path: Path, pairs: list[tuple[str, str]], precision: str | None) -> list[Choice]:
-    folder = open_run(path).export_folder
+    folder = export_folder_of(path)
     if precision == "int8":
         pairs = [("tensorrt", "cuda"), *INT8_ORDER]
     choices = [

@@ -24,7 +24,7 @@ def runs(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measure, "MAX_CALLS", 2)
         patch.setattr(engine, "installed", list)
-        export(student)
+        export(student, allow_worse=True)
         yield teacher, student
 
 

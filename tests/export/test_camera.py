@@ -165,8 +165,8 @@ def test_a_resize_that_changes_the_labels_fails_the_export(run, monkeypatch):
 
     monkeypatch.setattr(staging, "with_camera", without_antialiasing)
     with pytest.raises(CheckError, match=r"Segmenter's label on .* without --camera"):
-        export(run, camera="160x120")
-    assert read_info(run.export_folder / "model.onnx").size == CAMERA
+        export(run, camera="160x120", out=run.folder / "larger")
+    assert not (run.folder / "larger").exists()
 
 
 @pytest.mark.parametrize(
@@ -175,13 +175,14 @@ def test_a_resize_that_changes_the_labels_fails_the_export(run, monkeypatch):
         ({"camera": "1080p"}, "not a size"),
         ({"camera": "640x480", "dynamic": True}, "one or the other"),
         ({"camera": "640x480", "max_size": "99x99"}, "one or the other"),
+        ({"camera": "480x640"}, "Write the width first"),
         ({"camera": "8192x8192"}, "smaller --camera"),
         ({"camera": "3840x2160", "batch_size": 100}, "smaller --camera"),
     ],
 )
 def test_impossible_cameras_are_refused(run, options, words):
     with pytest.raises(UsageError, match=words):
-        export(run, **options)
+        export(run, out=run.folder / "other", **options)
 
 
 def test_the_manuals_example_works_on_a_cameras_frame(cwd, capsys):

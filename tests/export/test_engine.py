@@ -49,6 +49,28 @@ def test_a_dynamic_file_gets_a_profile_of_its_range(tmp_path, monkeypatch, confi
     assert not configs[0].get_flag(trt.BuilderFlag.TF32)
 
 
+def test_a_dynamic_batch_gets_a_profile_from_one_frame_to_its_most(tmp_path, monkeypatch):
+    shapes, add = [], trt.IBuilderConfig.add_optimization_profile
+
+    def watched(config, profile):
+        shapes.extend(shape[0] for shape in profile.get_shape("image"))
+        return add(config, profile)
+
+    monkeypatch.setattr(trt.IBuilderConfig, "add_optimization_profile", watched)
+    engine_from_onnx(write_onnx(tmp_path / "m.onnx", replace(INFO, batch=8, dynamic_batch=True)))
+    assert shapes == [1, 1, 8]
+
+
+@pytest.mark.parametrize("builders", [["tensorrt_rtx"], []])
+def test_no_engine_is_built_that_the_card_cannot_load(tmp_path, monkeypatch, builders):
+    monkeypatch.setattr(engine, "installed", lambda: builders)
+    monkeypatch.setattr(engine, "find_gpu", lambda: Gpu("H100", "9.0"))
+    with pytest.raises(UnavailableError, match=r"Install urma\[gpu\]") as refusal:
+        engine_from_onnx(write_onnx(tmp_path / "m.onnx"))
+    assert "urma[rtx]" not in str(refusal.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+
+
 def test_another_tools_file_is_described_by_its_tensors(tmp_path):
     built = engine_from_onnx(write_onnx(tmp_path / "m.onnx", None, shape=(3, 17, 23, 3)))
     assert read_record(built).info == ModelInfo(size=INFO.size, batch=3)

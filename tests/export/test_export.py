@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import onnx
@@ -15,16 +16,19 @@ from safetensors.torch import load_file, save_file
 from support.tiny import adapted_run, scene
 from urma.adapt import adapt
 from urma.adapt.models.model import as_pixels, load_model
+from urma.benchmarks.entrants import enter
+from urma.benchmarks.subject import open_subject
 from urma.cli import main
 from urma.cli.export import show
 from urma.data.images import read_frame, write_image
 from urma.errors import CheckError, InputError, UsageError
-from urma.export import check_exportable, engine, export, staging
+from urma.export import check_exportable, engine, export, ranges, staging, verification
 from urma.runs.folder import open_run
 from urma.runtime import Segmenter
 from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import find_gpu, installed
+from urma.runtime.onnx_metadata import read_info
 from urma.system.files import sha256
 
 needs_rtx = pytest.mark.skipif("tensorrt_rtx" not in installed(), reason="engines here need urma[rtx]")
@@ -76,6 +80,11 @@ def odd_run(folder, expression):
     return adapt(model, images=folder / "images", size="64x48", method="urma", steps=0, out=folder / "run")
 
 
+def edited(run):
+    run.model_file.write_text(run.model_file.read_text().replace("0.25", "0.26"))
+    return run
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -85,7 +94,7 @@ def recorded(run):
     files = {
         file["name"]: file for file in json.loads((run.export_folder / "export.json").read_text())["files"]
     }
-    on_disk = {path.name: sha256(path) for path in run.export_folder.iterdir() if path.suffix != ".json"}
+    on_disk = {path.name: sha256(path) for path in run.export_folder.glob("*.*") if path.suffix != ".json"}
     assert {name: file["sha256"] for name, file in files.items()} == on_disk
     return files
 
@@ -167,23 +176,24 @@ def test_exporting_again_adds_files_and_keeps_those_still_true(run):
 
 
 @needs_rtx
-def test_new_size_remakes_the_earlier_files_too(run):
-    export(run, size="45x31")
-    assert len(recorded(run)) == 4
-    assert read_record(run.export_folder / "model.fp16.engine").info.size == (45, 31)
-    with Segmenter(run.export_folder / "model.fp16.onnx") as segmenter:
-        assert segmenter.info.size == (45, 31)
+def test_a_changed_model_file_remakes_the_earlier_files_too(run):
+    before = recorded(run)
+    export(edited(run))
+    after = recorded(run)
+    assert len(after) == 4
+    assert all(after[name]["sha256"] != file["sha256"] for name, file in before.items())
 
 
 @needs_rtx
-def test_without_tensorrt_a_stale_engine_is_removed_and_the_output_says_what_to_install(
+def test_without_tensorrt_a_stale_engine_is_set_aside_and_the_output_says_what_to_install(
     run, no_tensorrt, capsys
 ):
-    assert main(["export", str(run.folder), "--size", "32x32"]) == 0
-    assert {path.name for path in run.export_folder.iterdir()} == {*recorded(run), "export.json"}
+    assert main(["export", str(edited(run).folder)]) == 0
+    assert {path.name for path in run.export_folder.iterdir()} == {*recorded(run), "export.json", "earlier"}
+    assert read_record(run.export_folder / "earlier/model.fp16.engine").info.precision == "fp16"
     assert set(recorded(run)) == {"model.onnx", "model.fp16.onnx"}
     output = capsys.readouterr().out
-    for words in ("urma[gpu]", "urma[rtx]", "Removed model.fp16.engine"):
+    for words in ("urma[gpu]", "urma[rtx]", "Moved model.fp16.engine"):
         assert words in output
 
 
@@ -193,7 +203,7 @@ def test_an_engine_that_cannot_be_built_leaves_the_onnx_files_and_the_builders_r
 ):
     monkeypatch.setattr(engine, "installed", lambda: ["tensorrt_rtx"])
     monkeypatch.setattr(engine, "find_gpu", lambda: Gpu("RTX 2080", "7.5"))
-    assert main(["export", str(run.folder), "--size", "32x32"]) == 0
+    assert main(["export", str(edited(run).folder)]) == 0
     assert set(recorded(run)) == {"model.onnx", "model.fp16.onnx", "model.fp16.engine"}
     output = " ".join(capsys.readouterr().out.split())
     assert re.search(r"Not every engine was built.*model\.engine for RTX 2080.*FP32 GEMM", output)
@@ -218,7 +228,7 @@ def test_wrong_fp16_graph_fails_the_export_and_harms_nothing(run, monkeypatch):
     monkeypatch.setattr(staging, "to_fp16", broken)
     before, entries = contents(run.folder), set(run.folder.iterdir())
     with pytest.raises(CheckError, match=r"model.fp16.onnx differs from torch.*without --fp16"):
-        export(run, fp16=True, size="32x32")
+        export(run, fp16=True)
     assert (contents(run.folder), set(run.folder.iterdir())) == (before, entries)
 
 
@@ -292,7 +302,7 @@ def test_command_prints_only_its_own_lines_and_ends_with_what_to_type(run):
 def flexible(exported, tmp_path_factory):
     """A run that was exported with every option at once."""
     folder = tmp_path_factory.mktemp("flexible")
-    run = shutil.copytree(exported.run.folder, folder / "run")
+    run = shutil.copytree(exported.run.folder, folder / "run", ignore=shutil.ignore_patterns("export"))
     options = "--fp16 --int8 --batch-size 3 --min-size 33x20 --max-size 100x64 --confidence --probabilities"
     assert main(["export", str(run), *options.split(), "--triton", str(folder / "models")]) == 0
     return open_run(run)
@@ -348,17 +358,18 @@ def test_command_builds_the_engine_of_a_bare_file_without_torch(flexible, tmp_pa
 
 def test_options_that_cannot_apply_to_a_bare_file_are_refused(exported, capsys):
     assert main(["export", str(exported.folder / "model.onnx"), "--int8", "--batch-size", "2"]) == 2
-    assert "--int8 and --batch-size" in capsys.readouterr().err
+    assert "--int8 and --batch " in capsys.readouterr().err
 
 
 def test_earlier_int8_files_are_made_again_when_the_graph_changes(flexible, tmp_path, no_tensorrt):
     run = open_run(shutil.copytree(flexible.folder, tmp_path / "run"))
-    export(run)
+    before = recorded(run)
+    export(edited(run))
     files = recorded(run)
-    assert len(files) == 4
+    assert len(files) == 4 and files["model.int8.onnx"] != before["model.int8.onnx"]
     assert files["model.int8.onnx"]["source_sha256"] == files["model.onnx"]["sha256"]
     with Segmenter(run.export_folder / "model.int8.onnx", backend="onnxruntime") as segmenter:
-        assert (segmenter.info.batch, segmenter.info.dynamic, segmenter.info.precision) == (1, False, "int8")
+        assert (segmenter.info.batch, segmenter.info.dynamic, segmenter.info.precision) == (3, True, "int8")
 
 
 @pytest.mark.parametrize(
@@ -366,12 +377,16 @@ def test_earlier_int8_files_are_made_again_when_the_graph_changes(flexible, tmp_
     [
         ({"batch_size": 0}, "from 1 to 256"),
         ({"min_size": "80x80"}, "outside the range"),
-        ({"batch_size": 256, "size": "4096x4096"}, "smaller --batch-size"),
+        ({"batch_size": 256, "size": "4096x4096"}, "smaller --batch"),
+        ({"batch_size": "some"}, "from 1 to 256, or dynamic"),
+        ({"name": "street"}, "Pass --triton"),
+        ({"name": "../street", "triton": "models"}, "cannot name a Triton model"),
     ],
 )
-def test_impossible_shapes_are_refused(exported, options, words):
+def test_impossible_shapes_are_refused(exported, options, words, tmp_path):
     with pytest.raises(UsageError, match=words):
-        export(exported.run, **options)
+        export(exported.run, out=tmp_path / "other", **options)
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -394,3 +409,130 @@ def test_wrong_confidences_fail_though_the_labels_are_right(tmp_path):
     run = odd_run(tmp_path, "2 * x if torch.compiler.is_exporting() else x")
     with pytest.raises(CheckError, match=r"frames: confidences are [\d.]+ points off"):
         export(run, confidence=True)
+
+
+def test_a_second_export_keeps_the_first_ones_interface_and_files(flexible, tmp_path):
+    run = open_run(shutil.copytree(flexible.folder, tmp_path / "run"))
+    before = contents(run.export_folder)
+    assert export(run, size="64x48", confidence=True).info.batch == 3
+    after = contents(run.export_folder)
+    assert [path.name for path in before if after[path] != before[path]] == ["export.json"]
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["--size 32x32", "--camera 128x96", "--batch dynamic", "--dynamic", "--max-size 99x99", "--confidence"],
+)
+def test_another_interface_is_refused_with_the_way_out(run, option, capsys):
+    before = contents(run.export_folder)
+    assert main(["export", str(run.folder), *option.split()]) == 2
+    assert re.search(f"{option} would change .* --out DIR", capsys.readouterr().err)
+    assert contents(run.export_folder) == before
+
+
+def test_a_file_that_someone_edited_is_set_aside(run, no_tensorrt):
+    with (run.export_folder / "model.onnx").open("ab") as file:
+        file.write(b"\x32\x04mine")  # a doc string
+    assert export(run).set_aside == ("model.onnx",)
+    assert (run.export_folder / "earlier/model.onnx").read_bytes().endswith(b"mine")
+    assert "model.fp16.engine" in recorded(run) or not installed()
+
+
+@pytest.fixture(scope="module")
+def beside(exported, tmp_path_factory):
+    """A second export of that run, for a camera and with a dynamic batch."""
+    folder = tmp_path_factory.mktemp("beside")
+    options = {"camera": "80x60", "batch_size": "dynamic", "triton": folder / "models", "name": "street"}
+    return export(exported.run, fp16=True, int8=True, out=folder / "camera", **options)
+
+
+def test_a_dynamic_batch_takes_any_count_and_is_checked_at_several(beside):
+    frames = np.stack([scene(np.random.default_rng(seed), (80, 60))[0] for seed in range(5)])
+    for file in beside.files[:4]:
+        session = onnxruntime.InferenceSession(beside.folder / file.name)
+        assert [port.shape[0] for port in session.get_inputs() + session.get_outputs()] == ["batch"] * 2
+        assert session.get_modelmeta().custom_metadata_map["urma.batch"] == "dynamic"
+        alone = [session.run(None, {"image": frame[None]})[0][0] for frame in frames]
+        assert np.array_equal(session.run(None, {"image": frames})[0], alone)
+        assert list(file.agreement.other_batches) == ["3", "8"]
+    assert beside.no_engine is None or not installed()
+    assert [path.name for path in beside.triton.iterdir()] == ["street"]
+
+
+def test_an_export_in_its_own_folder_runs_and_is_benched(beside):
+    assert set(recorded(beside.run)) <= {"model.onnx", "model.fp16.onnx", "model.fp16.engine"}
+    with Segmenter(beside.folder, device="cpu", precision="int8") as segmenter:
+        assert segmenter.path == beside.folder / "model.int8.onnx"
+    with ExitStack() as stack:
+        entrants, _ = enter(open_subject(beside.folder), "onnxruntime", "cpu", 1, stack)
+    assert sorted(one.info.precision for one in entrants) == ["fp16", "fp32", "int8"]
+
+
+def test_no_file_names_a_folder_of_this_machine(beside):
+    for content in contents(beside.folder.parent).values():
+        assert str(beside.folder.parents[1]).encode() not in content
+
+
+def test_out_is_refused_where_it_holds_other_things_or_other_weights(beside, run):
+    with pytest.raises(InputError, match="neither an empty folder nor an export"):
+        export(run, out=run.sample_folder)
+    save_file({**load_file(run.adapted_weights), "other": torch.ones(1)}, run.adapted_weights)
+    with pytest.raises(UsageError, match="other weights"):
+        export(run, out=beside.folder)
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "words"),
+    [
+        ("x - x.mean(0) / 2 + 0.1", CheckError, "right on one frame but not in batches of 3"),
+        ("torch.stack([one for one in x])", InputError, "Give --batch a number"),
+    ],
+)
+def test_network_that_depends_on_the_batch_is_not_exported_with_a_dynamic_one(
+    tmp_path, expression, error, words
+):
+    with pytest.raises(error, match=words):
+        export(odd_run(tmp_path, expression), batch_size="dynamic")
+
+
+def test_a_run_that_got_worse_is_exported_only_when_asked(run, no_tensorrt, capsys):
+    shutil.rmtree(run.export_folder)
+    run.update(verdict={"outcome": "worse", "text": "It lost the cars."})
+    assert main(["export", str(run.folder)]) == 1
+    assert re.search(r"It lost the cars.*--allow-worse", capsys.readouterr().err, re.DOTALL)
+    assert not run.export_folder.exists()
+    assert main(["export", str(run.folder), "--allow-worse"]) == 0
+
+
+def test_a_run_that_kept_the_source_model_says_so(run, no_tensorrt):
+    run.update(verdict={"outcome": "source"})
+    export(run)
+    assert {read_info(path).model for path in run.export_folder.glob("*.onnx")} == {"source"}
+    assert json.loads((run.export_folder / "export.json").read_text())["model"] == "source"
+
+
+def test_with_a_gpu_only_the_file_for_cpus_is_checked_on_the_cpu(run, no_tensorrt, monkeypatch):
+    asked, sessions = {}, []
+
+    def runner(path, backend, device, *rest, real=verification.open_runner):
+        asked[path.name] = device
+        return real(path, backend, "cpu", *rest)
+
+    def session(graph, device, real=verification.open_session, **options):
+        sessions.append((device, options))
+        return real(graph, **options)
+
+    for module in verification, ranges:
+        monkeypatch.setattr(module, "check_device", lambda: "cuda")
+        monkeypatch.setattr(module, "open_session", session)
+    monkeypatch.setattr(verification, "open_runner", runner)
+    devices = {file.name: file.agreement.device for file in export(run, fp16=True, int8=True).files}
+    assert asked == {"model.onnx": "cuda", "model.fp16.onnx": "cuda", "model.int8.onnx": "cpu"}
+    assert devices == {**asked, "model.int8-trt.onnx": "cuda"}
+    assert all((device == "cpu") == options.get("integers", False) for device, options in sessions)
+
+
+def test_the_top_of_urma_toml_gives_export_no_training_batch_and_no_run_folder(run, cwd, no_tensorrt):
+    (cwd / "urma.toml").write_text('batch = 4\nout = "elsewhere"')
+    assert main(["export", str(run.folder)]) == 0
+    assert not (cwd / "elsewhere").exists()

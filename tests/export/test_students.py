@@ -18,6 +18,6 @@ def test_a_student_exports_to_fp16_and_int8_and_builds_engines(name, tmp_path, m
     )
     options = {"size": "80x48", "steps": 10, "checks": 1, "device": "cpu"}  # 80 is no multiple of 32
     run = distil(teacher, student=student, images=city / "images/train", out=tmp_path / "run", **options)
-    files = {file.name: file for file in export(run, fp16=True, int8=True).files}
+    files = {file.name: file for file in export(run, fp16=True, int8=True, allow_worse=True).files}
     assert {"model.fp16.engine", "model.int8-trt.engine"} <= files.keys()
     assert all(files[f"model.{form}.onnx"].agreement for form in ("fp16", "int8", "int8-trt"))

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import tiny
 from urma.data.images import Size
 from urma.export import export, tail
-from urma.export.sessions import cpu_session
+from urma.export.sessions import open_session
 from urma.export.tail import with_cheap_tail
 from urma.runtime.info import ModelInfo
 
@@ -43,7 +43,7 @@ def test_matrix_products_give_the_scores_of_the_resize(mode, corners, target):
     cheap = with_cheap_tail(plain, ModelInfo(size=size, batch=2))
     assert [node.op_type for node in cheap.graph.node[-3:]] == ["MatMul", "MatMul", "ArgMax"]
     feed = {"image": np.random.default_rng(0).integers(0, 256, (2, 23, 37, 3), np.uint8)}
-    (_, before), (_, after) = (cpu_session(graph).run(None, feed) for graph in (plain, cheap))
+    (_, before), (_, after) = (open_session(graph).run(None, feed) for graph in (plain, cheap))
     np.testing.assert_allclose(after, before, atol=1e-3)
 
 
@@ -58,12 +58,12 @@ def test_bands_give_the_labels_of_the_whole(height, bands, monkeypatch):
     counts = [[node.op_type for node in one.graph.node].count("ArgMax") for one in (whole, banded)]
     assert counts == [1, bands]
     feed = {"image": np.random.default_rng(0).integers(0, 256, (2, height, 37, 3), np.uint8)}
-    (before, scores), (after,) = (cpu_session(graph).run(None, feed) for graph in (whole, banded))
+    (before, scores), (after,) = (open_session(graph).run(None, feed) for graph in (whole, banded))
     chosen = [np.take_along_axis(scores, labels[:, np.newaxis], 1) for labels in (before, after)]
     np.testing.assert_allclose(*chosen, atol=1e-3)
 
 
-@pytest.mark.parametrize("options", [{"batch_size": 2}, {"camera": "80x60", "int8": True}])
+@pytest.mark.parametrize("options", [{"batch_size": "dynamic"}, {"camera": "80x60", "int8": True}])
 def test_an_export_in_bands_passes_its_checks_and_builds_an_engine(options, tmp_path, monkeypatch):
     pytest.importorskip("tensorrt_rtx")
     monkeypatch.setattr(tail, "BAND_BYTES", 100)

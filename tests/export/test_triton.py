@@ -48,11 +48,67 @@ def test_onnx_runtime_is_told_to_leave_tf32_off_and_tensorrt_is_not(tmp_path):
     assert [option in (model / "config.pbtxt").read_text() for model in models] == [True, False]
 
 
-def test_our_own_model_is_replaced_and_anothers_is_refused(tmp_path):
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_new_weights_become_a_version_and_the_old_one_stays_served(tmp_path):
     path = write_onnx(tmp_path / "model.onnx")
     [model] = write_triton([path], tmp_path / "triton")
-    write_triton([write_onnx(path, FULL)], tmp_path / "triton")
-    assert (model / "1/model.onnx").read_bytes() == path.read_bytes()
+    with (model / "config.pbtxt").open("a") as config:
+        config.write("instance_group [{ count: 2 }]\n")
+    before = contents(model)
+    assert b"version_policy { specific { versions: [1] } }" in before["config.pbtxt"]
+    write_triton([path], tmp_path / "triton")
+    assert contents(model) == before
+    write_triton([write_onnx(path, replace(INFO, origin={"weights_sha256": "other"}))], tmp_path / "triton")
+    assert contents(model) == {**before, "2/model.onnx": path.read_bytes()}
+
+
+def test_a_config_that_serves_the_highest_version_is_held_to_the_one_that_it_has(tmp_path):
+    path = write_onnx(tmp_path / "model.onnx")
+    [model] = write_triton([path], tmp_path / "triton")
+    config = model / "config.pbtxt"
+    config.write_text(config.read_text().partition("version_policy")[0])
+    (model / "1").rename(model / "9")
+    write_triton([write_onnx(path, replace(INFO, model="student"))], tmp_path / "triton")
+    assert config.read_text().endswith("versions: [9] } }\n") and (model / "10/model.onnx").is_file()
+
+
+@pytest.mark.parametrize(
+    "other", [FULL, replace(INFO, names=INFO.names[::-1]), replace(INFO, batch=8, dynamic_batch=True)]
+)
+def test_another_interface_needs_a_name_of_its_own(tmp_path, other):
+    path, repository = write_onnx(tmp_path / "model.onnx"), tmp_path / "triton"
+    [model] = write_triton([path], repository)
+    before = contents(repository)
+    files = [write_onnx(tmp_path / "model.fp16.onnx", other), write_onnx(path, other)]
+    with pytest.raises(InputError, match="Pass --name"):
+        write_triton(files, repository)
+    assert contents(repository) == before
+    assert write_triton(files, repository, "night") == [repository / "night"]
+    assert (repository / "night/1/model.onnx").read_bytes() == path.read_bytes()
+    assert before.items() < contents(repository).items() and model.is_dir()
+
+
+def test_a_dynamic_batch_is_batched_by_triton_with_a_cuda_graph_for_each_size(tmp_path):
+    info = replace(INFO, batch=3, dynamic_batch=True)
+    [model] = write_triton([write_engine(write_onnx(tmp_path / "m.onnx", info), GPU, info)], tmp_path / "t")
+    config = (model / "config.pbtxt").read_text()
+    for words in (
+        "max_batch_size: 3",
+        "dims: [17, 23, 3]",
+        "dims: [17, 23]",
+        "dynamic_batching",
+        "graphs: true",
+    ):
+        assert words in config
+    assert config.count("graph_spec") == 3
+
+
+def test_anothers_model_is_refused(tmp_path):
+    path = write_onnx(tmp_path / "model.onnx")
+    [model] = write_triton([path], tmp_path / "triton")
     (model / "config.pbtxt").write_text("name: 'mine'")
     with pytest.raises(InputError, match="urma did not write it"):
         write_triton([path], tmp_path / "triton")

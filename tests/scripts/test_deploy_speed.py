@@ -64,7 +64,7 @@ def test_a_student_is_timed_against_its_teacher_deployed_by_hand(tmp_path):
     run = distil(
         model, student=model, size="32x24", data=data, city="tinytown", steps=1, out=tmp_path / "run"
     )
-    export(run, int8=True)
+    export(run, int8=True, allow_worse=True)
     assert measure(tmp_path, "--run", run.folder).exit_code == 0
     result = json.loads((tmp_path / "speed.json").read_text())
     assert (result["weights"], result["size"], result["teacher"]["size"]) == ("student", "32x24", "64x48")

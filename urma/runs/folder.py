@@ -192,6 +192,16 @@ def resume_command(run: Run, *options: object) -> str:
     return command_line("urma", run.record["command"], "--resume", "--out", run.folder, *options)
 
 
+def export_folder_of(path: Path) -> Path:
+    """A run's export folder, or the folder itself where urma export --out made it."""
+    return path if is_export(path) else open_run(path).export_folder
+
+
+def is_export(folder: Path) -> bool:
+    has_files = any(folder.glob("model*.onnx")) or any(folder.glob("model*.engine"))
+    return has_files and not (folder / "run.json").exists()
+
+
 def open_run(folder: StrPath | None = None) -> Run:
     """The finished run in `folder`, or else the newest one under runs/."""
     if folder is None:

@@ -35,12 +35,13 @@ def temporary_folder(owner: object, prefix: str) -> Path:
 
 
 @contextmanager
-def staging_for(folder: Path) -> Iterator[Path]:
-    """Beside a run's `folder`, for files that then move into it. The caller holds the run's lock."""
-    for left in folder.parent.glob(f"{_STAGING}*"):
+def staging_for(folder: Path, home: Path | None = None) -> Iterator[Path]:
+    """For files that then move into `folder`. The caller holds the lock of `home`, by default its parent."""
+    home = home or folder.parent
+    for left in home.glob(f"{_STAGING}*"):
         shutil.rmtree(left, ignore_errors=True)
     with (
-        tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder.parent) as staging,
+        tempfile.TemporaryDirectory(prefix=_STAGING, dir=home) as staging,
         renaming_errors(Path(staging), folder),
     ):
         yield Path(staging)

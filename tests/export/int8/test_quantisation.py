@@ -11,13 +11,21 @@ from urma.data.images import Size, write_image
 from urma.errors import CheckError
 from urma.export.agreement import Limits
 from urma.export.engine import build_engine
+from urma.export.fp16 import nodes_at_risk
 from urma.export.graph import build_graph
 from urma.export.int8 import mixed_precision
 from urma.export.int8.mixed_precision import to_mixed_int8
-from urma.export.int8.quantisation import CPU, TENSORRT, balanced_rounding, quantisable, to_int8
+from urma.export.int8.quantisation import (
+    CPU,
+    TENSORRT,
+    balanced_rounding,
+    quantisable,
+    to_int8,
+    with_rest_in_fp16,
+)
 from urma.export.int8.sensitivity import MAX_TRIALS, rank_by_sensitivity
-from urma.export.ranges import calibrate
-from urma.export.sessions import cpu_session
+from urma.export.ranges import calibrate, measure_ranges
+from urma.export.sessions import open_session
 from urma.export.tail import with_cheap_tail
 from urma.export.verification import Sample, compare, expect, in_memory
 from urma.runtime import Segmenter
@@ -71,9 +79,10 @@ def mixed(sample):
     graph = build_graph(net, SIZE)
     calibration = calibrate(graph, FRAMES[::2])
     layers = {node.name for node in quantisable(graph, calibration.ranges)}
+    at_risk = nodes_at_risk(graph, measure_ranges(graph, FRAMES))
     forms = {
         CPU: to_int8(with_cheap_tail(graph, INFO), calibration, CPU, layers),
-        TENSORRT: to_int8(graph, calibration, TENSORRT, layers),
+        TENSORRT: with_rest_in_fp16(to_int8(graph, calibration, TENSORRT, layers), at_risk),
     }
     return expect(net, sample, INFO), forms
 
@@ -133,6 +142,27 @@ def test_tensorrt_form_is_symmetric_has_a_quantised_shortcut_and_builds(mixed, t
     assert (tmp_path / "int8.engine").stat().st_size
 
 
+def layer_types(graph):
+    """Each convolution's type, and the operators that feed it its input and weights."""
+    graph = onnx.shape_inference.infer_shapes(graph).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    producers = {node.output[0]: node.op_type for node in graph.node}
+    layers = (node for node in graph.node if node.op_type == "Conv")
+    return [(types[node.output[0]], *map(producers.get, node.input[:2])) for node in layers]
+
+
+def test_tensorrt_form_is_fp16_around_its_pairs_but_for_nodes_at_risk(mixed, fragile):
+    pairs = "DequantizeLinear", "DequantizeLinear"
+    assert set(layer_types(mixed[1][TENSORRT])) == {(TensorProto.FLOAT16, *pairs)}
+    graph, calibration, _ = fragile
+    layers = [node.name for node in quantisable(graph, calibration.ranges)]
+    found = layer_types(with_rest_in_fp16(to_int8(graph, calibration, TENSORRT, layers[:-1]), [layers[2]]))
+    assert found[1:4] == [
+        (kind, *pairs) for kind in (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.FLOAT16)
+    ]
+    assert found[-1][0] == TensorProto.FLOAT16
+
+
 def test_rounding_errors_cancel_in_each_kernel():
     exact = np.random.default_rng(0).uniform(-60, 60, (8, 8, 3, 3)).astype(np.float32)
     errors = balanced_rounding(exact, 64) - exact
@@ -154,7 +184,7 @@ def test_biases_make_up_for_rounded_weights_and_dead_channels_keep_theirs():
     )
     exact = (layer.weight.detach().numpy()[..., 0, 0] * means).sum(1) + layer.bias.detach().numpy()
     assert (weights[..., 0, 0] * means).sum(1) * step + bias * unit == pytest.approx(exact, abs=0.005)
-    assert cpu_session(int8).run(None, {"image": FRAMES[0][None]})[0].shape == (1, 48, 64)
+    assert open_session(int8).run(None, {"image": FRAMES[0][None]})[0].shape == (1, 48, 64)
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,11 @@ def _table(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
     help="For the constructor, where the weights do not settle it. Repeat for several.",
 )
 @click.option("--size", metavar="WxH", help="The size that the network was trained at, if known.")
+@click.option(
+    "--ema/--no-ema",
+    default=None,
+    help="Take a checkpoint's moving average, or its last weights.  [default: the average]",
+)
 @click.option("--out", type=options.PATH, required=True, metavar="MODEL.toml", help="The new model file.")
 def command(**given: Any) -> None:
     """Find a network's class, arguments, head and preprocessing, and write its model file.

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from urma.adapt.models.copying import copied
 from urma.adapt.models.model import Model
-from urma.adapt.models.outputs import activation_of, as_logits, class_scores, is_map
+from urma.adapt.models.outputs import activation_of, class_scores, is_map
 
 
 class Outputs(NamedTuple):
@@ -52,9 +52,7 @@ class NoisyModel(nn.Module):
             scores.append(self._scores(decoder(*args, **kwargs)))
         activation = None if self.model.file.activation in (None, "none") else activation_of(scores[0])
         main, *noisy = (
-            as_logits(
-                self.model.of_classes(part if channels_first else part.movedim(-1, 1)), activation
-            ).float()
+            self.model.logits(part if channels_first else part.movedim(-1, 1), activation).float()
             for part in scores
         )
         # Softmax copies channels-last logits into this layout, so do it once for all the losses.

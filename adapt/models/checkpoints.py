@@ -1,62 +1,45 @@
 """Weights on disk: read without running code, and loaded whole or not at all."""
 
-import argparse
 import hashlib
 import pickle
-import re
 import warnings
 import zipfile
-from collections import OrderedDict
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from urma.adapt.models.pickles import is_module, load_without_objects, state_dict_of
+from urma.adapt.models.weight_names import AVERAGE, renamed
+from urma.adapt.models.weight_names import Weights as Weights
 from urma.errors import InputError, listing
 from urma.system.files import existing_file, write_bytes
 from urma.system.shortages import lacking_memory
 from urma.system.signatures import GZIP, HDF5, sniff
-
-Weights = dict[str, Tensor]
+from urma.system.text import command_line
 
 FORMAT = "1"
 MAX_BYTES = 16 * 10**9
+TORCHSCRIPT, EXPORTED = "TorchScript", "torch.export"
 _TINY = 1e-15
+_DEEPEST = 6  # of the containers around a state dict
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
-_DECORATIONS = ("module", "_orig_mod")
 _PICKLES = (b"PK", b"\x80")  # how torch.save's two formats begin
 _WAYS_OUT = {GZIP: "Unpack it.", HDF5: "urma takes PyTorch's."}
-# Plain values that training scripts store beside the weights, under each name that they have had.
-_HARMLESS: list[Any] = [
-    *(
-        (maker, f"numpy.{core}.multiarray.{maker.__name__}")
-        for maker in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
-        for core in ("core", "_core")
-        if callable(maker)
-    ),
-    np.dtype,
-    np.ndarray,
-    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
-    argparse.Namespace,
-    *((PurePosixPath, f"{home}.PosixPath") for home in ("pathlib", "pathlib._local")),
-    *((PureWindowsPath, f"{home}.WindowsPath") for home in ("pathlib", "pathlib._local")),
-    *(
-        (OrderedDict, f"{home}.AttributeDict")
-        for home in (
-            "lightning.fabric.utilities.data",
-            "lightning_fabric.utilities.data",
-            "lightning.pytorch.utilities.parsing",
-            "pytorch_lightning.utilities.parsing",
-        )
-    ),
-]
 
 
 def read_weights(path: Path) -> Weights:
+    """The state dict in a checkpoint, and any moving average of it under a prefix that says so."""
+    content = read_checkpoint(path)
+    if not (weights := _state_dict(content, _DEEPEST)):
+        raise InputError(f"{path} holds no state dict. Save the network's state_dict(), and use that.")
+    return weights
+
+
+def read_checkpoint(path: Path) -> object:
+    """All that a safetensors or torch.save file holds, but with a stand-in for each pickled object."""
     if existing_file(path, "weights file").stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**9} GB. Save the network's state_dict() alone.")
     with path.open("rb") as file:
@@ -64,58 +47,88 @@ def read_weights(path: Path) -> Weights:
     is_safetensors = start[4:9] == b"\0\0\0\0{"  # the header's length, and then the header
     if not is_safetensors and (kind := sniff(start)):
         raise InputError(f"{path} is {kind}, not weights. {_WAYS_OUT.get(kind, 'Download the real file.')}")
+    if kind := program_kind(path):
+        raise InputError(
+            f"{path} is a {kind} program, and urma runs no code from a checkpoint. Save the network's "
+            f"state_dict(), or let it teach a new network: urma init {command_line(path)} --images DIR"
+        )
     try:
-        if is_safetensors:
-            return safetensors.torch.load_file(path)
-        with (
-            path.open("rb") as file,  # given a path, torch goes by its suffix
-            torch.serialization.safe_globals(_HARMLESS),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            content = torch.load(file, map_location="cpu", weights_only=True)
+        return safetensors.torch.load_file(path) if is_safetensors else _unpickled(path, start)
     except Exception as error:
-        if lacking_memory(error):
+        if isinstance(error, InputError) or lacking_memory(error):
             raise
-        raise InputError(f"{path} {_why_unread(path, start, error)}") from error
-    return _state_dict(content, path)
+        if "file in archive" in str(error) or (zipfile.is_zipfile(path) and "version" in str(error)):
+            raise InputError(f"{path} is a zip archive, not weights. Unpack it.") from error
+        raise InputError(f"{path} is damaged or holds no weights. Replace it.") from error
 
 
-def _why_unread(path: Path, start: bytes, error: Exception) -> str:
-    way_out = "Save the network's state_dict() alone, and use that."
-    if isinstance(error, pickle.UnpicklingError) and start.startswith(_PICKLES):
-        named = re.search(r"GLOBAL ([\w.]+)", str(error))
-        example = f", such as {named[1]}" if named else ""
-        return f"holds more than tensors{example}, and urma runs no code from a checkpoint. {way_out}"
-    if "TorchScript" in str(error):
-        return f"is a TorchScript program, which cannot be adapted. {way_out}"
-    if "file in archive" in str(error) or (zipfile.is_zipfile(path) and "version" in str(error)):
-        return "is a zip archive, not weights. Unpack it."
-    return "is damaged or holds no weights. Replace it."
+def program_kind(path: Path) -> str | None:
+    """TORCHSCRIPT or EXPORTED, where the file holds a whole network with its forward pass."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+    except (OSError, zipfile.BadZipFile):
+        return None
+    if "constants.pkl" in names:
+        return TORCHSCRIPT
+    return EXPORTED if names & {"archive_format", "serialized_exported_program.json"} else None
 
 
-def _state_dict(content: object, path: Path) -> Weights:
+def _unpickled(path: Path, start: bytes) -> object:
+    with path.open("rb") as file, warnings.catch_warnings():  # given a path, torch goes by its suffix
+        warnings.simplefilter("ignore")
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:  # it names an object. TorchScript and tar files fail otherwise
+            if not start.startswith(_PICKLES):
+                raise
+            return load_without_objects(path)
+
+
+def _state_dict(content: object, depth: int) -> Weights:
     """The tensors under a usual key, or else at the top, or else under keys that hold nothing else."""
+    if not isinstance(content, dict) or not depth:
+        return {}
+    parts = {
+        key: state_dict_of(part) if is_module(part) else part
+        for key, part in (state_dict_of(content) if is_module(content) else content).items()
+        if isinstance(key, str)
+    }
+    _undo_mmengines_swap(parts)
+    averages: Weights = {}
+    for key in filter(AVERAGE.search, parts):
+        found = _flattened(parts[key], key, depth)
+        if key not in found and any(value.ndim > 1 for value in found.values()):  # and no average loss
+            averages |= found
+    for key in _WRAPPERS:
+        if found := _state_dict(parts.get(key), depth - 1):
+            return found | averages
+    top = {key: value for key, value in parts.items() if isinstance(value, Tensor)}
+    inner: Weights = {}  # load_weights takes the one whose keys fit
+    for key, part in parts.items():
+        if isinstance(part, dict) and all(isinstance(value, Tensor) for value in part.values()):
+            inner |= _flattened(part, key, depth)
+    return (top if len(top) > len(inner) else inner) | averages
 
-    def tensors(table: object) -> Weights:
-        pairs = table.items() if isinstance(table, dict) else ()
-        return {key: value for key, value in pairs if isinstance(key, str) and isinstance(value, Tensor)}
 
-    while isinstance(content, dict):
-        if usual := next((key for key in _WRAPPERS if isinstance(content.get(key), dict)), None):
-            content = content.pop(usual)  # pop, so that a dict which holds itself ends the loop
-            continue
-        inner = {
-            key: found
-            for key, part in content.items()
-            if (found := tensors(part)) and len(found) == len(part)
-        }
-        if len(tensors(content)) > sum(map(len, inner.values())):
-            return tensors(content)
-        if inner:  # load_weights takes the one whose keys fit
-            return {f"{key}.{name}": value for key, found in inner.items() for name, value in found.items()}
-        break
-    raise InputError(f"{path} holds no state dict. Save the network's state_dict(), and use that.")
+def _flattened(value: object, name: str, depth: int) -> Weights:
+    if isinstance(value, Tensor):
+        return {name: value}
+    if not isinstance(value, dict | list) or not depth:
+        return {}
+    members = dict(enumerate(value)) if isinstance(value, list) else value
+    found: Weights = {}
+    for key, member in (state_dict_of(value) if is_module(value) else members).items():
+        found |= _flattened(member, f"{name}.{key}", depth - 1)
+    return found
+
+
+def _undo_mmengines_swap(parts: dict[str, object]) -> None:
+    """Its EMAHook saves the average as state_dict, and the last weights as ema_state_dict."""
+    last = parts.get("ema_state_dict")
+    if parts.keys() >= {"meta", "state_dict"} and isinstance(last, dict) and "steps" in last:
+        parts["ema_state_dict"] = parts["state_dict"]
+        parts["state_dict"] = {key: value for key, value in last.items() if key != "steps"}
 
 
 def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
@@ -127,9 +140,9 @@ def under(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
     return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
 
 
-def load_weights(network: nn.Module, weights: Weights, path: Path) -> None:
+def load_weights(network: nn.Module, weights: Weights, path: Path, ema: bool | None = None) -> None:
     wanted = network.state_dict()
-    weights = renamed(weights, wanted, path)
+    weights = renamed(weights, wanted, path, ema)
     for key in wanted:  # a step counter, which old checkpoints lack and inference never reads
         if key.endswith("num_batches_tracked"):
             weights.setdefault(key, wanted[key])
@@ -181,24 +194,3 @@ def flush_tiny_weights(network: nn.Module) -> str | None:
     for values in tensors:
         values.masked_fill_(values.abs() < _TINY, 0)
     return before
-
-
-def renamed(weights: Weights, wanted: Weights, path: Path) -> Weights:
-    """Without what DataParallel, torch.compile and training frameworks add to the keys."""
-
-    def bare(key: str) -> str:
-        return ".".join(part for part in key.split(".") if part not in _DECORATIONS)
-
-    if weights.keys() == wanted.keys():
-        return dict(weights)
-    names = {bare(key): key for key in wanted}
-    found = {bare(key): value for key, value in weights.items()}
-    prefixes = sorted({"", *(key[: end + 1] for key in found for end, sign in enumerate(key) if sign == ".")})
-    fits = {prefix: sum(prefix + name in found for name in names) for prefix in prefixes}
-    prefix = max(prefixes, key=fits.__getitem__)
-    rivals = [other.rstrip(".") for other in prefixes if fits[other] == fits[prefix] > len(names) / 2]
-    if prefix and len(rivals) > 1:
-        raise InputError(
-            f"{path} holds several networks that fit: {listing(rivals)}. Save the state_dict() of one alone."
-        )
-    return {names.get(key, key): value for key, value in under(prefix, found).items()}

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from urma.adapt.models.checkpoints import Weights, renamed
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.models.user_code import construct, imported, maker_in
+from urma.adapt.models.weight_names import Weights, renamed
 from urma.errors import InputError, first_line, listing
 from urma.system.progress import log
 
@@ -206,7 +206,7 @@ class _Search:
         if not isinstance(network, nn.Module):
             raise TypeError("it gave no torch.nn.Module")
         wanted = network.state_dict(keep_vars=True)
-        stored = renamed(self.weights, wanted, self.file.locate(self.file.weights or ""))
+        stored = renamed(self.weights, wanted, self.file.locate(self.file.weights or ""), self.file.ema)
         tied = {id(value) for key, value in wanted.items() if key in stored}
         built = {key: value for key, value in wanted.items() if key in stored or id(value) not in tied}
         return Attempt(self.name, arguments, form, free, _shapes(built), _shapes(stored))

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from torch import Tensor
+
 from urma.adapt.models import heads
 from urma.adapt.models.model import Model, SizeError, check_runs, trying
+from urma.adapt.models.onnx_network import OnnxNetwork
 from urma.adapt.models.outputs import activation_of, main_output
+from urma.adapt.models.sigmoids import THRESHOLD
 from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError
 from urma.system.progress import log
@@ -20,7 +24,7 @@ def fit(model: Model, size: Size, *, exact: bool = True) -> Size:
 
     A network that refuses the size is tried at others. Unless `exact`, the first that works is returned.
     """
-    settle = check_runs if model.file.is_onnx else _settle
+    settle = _settle_onnx if model.file.is_onnx else _settle
     return at_some_size(lambda each: settle(model, each), size, model.size, exact=exact)
 
 
@@ -58,11 +62,32 @@ def _other_sizes(size: Size, trained: Size | None) -> list[Size]:
     return [other for other in dict.fromkeys(others) if other and other != size and max(other) <= MAX_SIDE]
 
 
-def _settle(model: Model, size: Size) -> None:
+def _settle_onnx(model: Model, size: Size) -> None:
+    assert isinstance(model.network, OnnxNetwork)
+    _settle_sigmoids(model, model.network.output.channels or 1, model.file.activation)
+    check_runs(model, size)
+
+
+def _settle_sigmoids(model: Model, channels: int, activation: str | None) -> bool:
+    """Whether the channels turn out to be a sigmoid each. A stored run reads them as it always has."""
+    file = model.file
+    found = (file.activation or activation) == "sigmoid" and channels > 1
+    if found := found and file.thresholds is None and not file.is_kept:
+        model.use_thresholds(THRESHOLD)
+    return found
+
+
+def _traced(model: Model, size: Size) -> tuple[heads.Trace, Tensor]:
     with trying(model, size):
         seen = heads.trace(model, size)
         model.file = replace(model.file, output=heads.find_output(model, seen))
-        scores = main_output(seen.output, model.file.output)
+        return seen, main_output(seen.output, model.file.output)
+
+
+def _settle(model: Model, size: Size) -> None:
+    seen, scores = _traced(model, size)
+    if scores.ndim == 4 and _settle_sigmoids(model, scores.shape[1], activation_of(scores)):
+        seen, scores = _traced(model, size)
     model.check_scores(scores)
     if not scores.requires_grad:
         raise InputError(

@@ -2,20 +2,18 @@
 
 import contextlib
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from urma.adapt.models import hub
 from urma.adapt.models.checkpoints import Weights, read_weights
-from urma.data import cityscapes
-from urma.data.classes import IGNORED_NAMES
+from urma.adapt.models.class_names import usable_names
 from urma.errors import InputError, UnavailableError, first_line, listing, require
 from urma.system.files import read_json
-from urma.system.progress import log
 
 PREFIX = "huggingface:"  # of a model file's `build`
 CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
@@ -23,23 +21,28 @@ _WEIGHTS = "model.safetensors", "pytorch_model.bin", "model.safetensors.index.js
 _WAY_OUT = (
     "If it is a path, check it. If it is a model on the Hugging Face Hub, connect, or give a copy's folder."
 )
+_OPTIONAL = "torchvision", "timm", "scipy"  # which some of the library's models import
+_NEVER_USED = re.compile("aux|pooler|mask_token|position_(ids|index)|num_batches_tracked")  # for inference
 _BICUBIC = 3  # in Pillow's numbering
 
 
-def model_table(name: str, base: Path, given: Collection[str] = ()) -> dict[str, Any]:
+def model_table(name: str, base: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a model file would say of a folder under `base`, or of a repository, but for the `given` keys."""
-    folder, local = base / Path(name.replace("\\", "/")).expanduser(), True
+    folder, revision = base / Path(name.replace("\\", "/")).expanduser(), None
     if not folder.is_dir() and hub.is_repository(name):
-        folder, local = hub.fetch(name, CONFIG, _WAY_OUT).parent, False
+        folder = hub.fetch(name, CONFIG, _WAY_OUT, given.get("revision")).parent
+        revision = folder.name  # so that every file is of one commit
 
     def find(file: str) -> Path | None:
         if (folder / file).is_file():
             return (folder / file).absolute()
-        return None if local else hub.fetch_if_there(name, file, _WAY_OUT)
+        return hub.fetch_if_there(name, file, _WAY_OUT, revision) if revision else None
 
     config, table = _config(folder), dict[str, Any](build=f"{PREFIX}{folder.absolute()}")
+    if revision:
+        table["revision"] = revision
     if "classes" not in given:
-        table["classes"] = _classes(config)
+        table["classes"] = usable_names(name for _, name in sorted(config.id2label.items()))
     if "input" not in given:
         table |= _preprocessing(config, find(_PROCESSOR), name)
     if "weights" not in given:
@@ -86,9 +89,8 @@ def current_names(network: Any, weights: Weights, path: Path) -> Weights:
     renamed = {key: value for key, value in loaded.state_dict().items() if key not in report["missing_keys"]}
     for key, shape, _ in report["mismatched_keys"]:  # so that load_weights shows them with the rest
         renamed[key] = renamed[key].new_empty(shape)
-    if unused := sorted(report["unexpected_keys"]):
-        log.warning(f"{path} has weights that the network does not use: {listing(unused, 3)}")
-    return renamed
+    unused = {key: weights.get(key, torch.ones(2)) for key in sorted(report["unexpected_keys"])}
+    return renamed | {key: value for key, value in unused.items() if not _NEVER_USED.search(key)}
 
 
 @contextlib.contextmanager
@@ -112,7 +114,9 @@ def _explained(fault: str) -> Iterator[None]:
         with quiet():
             yield
     except ImportError as error:
-        raise UnavailableError(f"{fault} {first_line(error)}. Install what it needs.") from error
+        named = [package for package in _OPTIONAL if package in str(error).lower()]
+        way_out = f"Run: pip install {' '.join(named)}" if named else "Install what it needs."
+        raise UnavailableError(f"{fault} {first_line(error)}. {way_out}") from error
     except Exception as error:
         raise InputError(
             f"{fault} {first_line(error)}. Restore it from a copy, or upgrade transformers."
@@ -135,21 +139,6 @@ def _config(folder: Path) -> Any:
         )
     with _explained(f"{path} cannot be read."):
         return transformers.CONFIG_MAPPING[kind].from_dict(stored)
-
-
-def _classes(config: Any) -> str | list[str]:
-    """A built-in set where the names are one. Otherwise the names, made fit for a class file."""
-    names = [
-        " ".join(str(name).split()).lstrip("=+-@ ") or f"class {number}"
-        for number, name in sorted(config.id2label.items())
-    ]
-    for known, members in cityscapes.CLASS_SETS.items():
-        if [re.sub("[_-]", " ", name.lower()) for name in names] == list(members):
-            return known
-    if len(names) == 1:
-        names.insert(0, "background")
-    counts = Counter(name.lower() for name in (*names, *IGNORED_NAMES))  # no output is an ignored class
-    return [name if counts[name.lower()] == 1 else f"{name} {number}" for number, name in enumerate(names)]
 
 
 def _preprocessing(config: Any, path: Path | None, name: str) -> dict[str, Any]:

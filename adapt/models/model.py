@@ -1,7 +1,5 @@
 """A network with its preprocessing and classes: what every stage means by a model."""
 
-import csv
-import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,17 +14,19 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from urma.adapt.models import families, huggingface
 from urma.adapt.models.checkpoints import flush_tiny_weights, load_weights, read_weights, under
+from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.copying import copied
 from urma.adapt.models.deeplab import BUILT_IN, DILATIONS, DeepLabV2
 from urma.adapt.models.model_file import ModelFile, read_model_file, write_model_file
 from urma.adapt.models.onnx_network import OnnxNetwork
-from urma.adapt.models.outputs import as_logits, main_output
+from urma.adapt.models.outputs import as_logits, main_output, undone
+from urma.adapt.models.sigmoids import Sigmoids
 from urma.adapt.models.small_resnet import SmallResNet, depths_of
 from urma.adapt.models.sources import is_run, model_file_of
 from urma.adapt.models.user_code import build_network, kept_build
 from urma.data.classes import load_classes
 from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
-from urma.errors import InputError, UrmaError, first_line, suggestion
+from urma.errors import InputError, UrmaError, UsageError, first_line, suggestion
 from urma.runs.folder import Run, open_run
 from urma.runs.lineage import first_source
 from urma.system.files import StrPath, check_keys, write_bytes
@@ -43,7 +43,7 @@ class SizeError(InputError):
 class Model(nn.Module):
     """Float N×3×H×W RGB pixels from 0 to 255 in, N×C×H×W logits out.
 
-    What its file leaves open, such as the head, is known once `fitting.fit` has run it.
+    What its file leaves open, such as the head, is known once `dry_run.fit` has run it.
     """
 
     mean: Tensor
@@ -60,6 +60,7 @@ class Model(nn.Module):
                 f"{file.path} has ignore_index = {file.ignore_index}. It is the place of an extra channel "
                 f"among the network's scores, so write a number from 0 to {len(self.classes)}."
             )
+        self.sigmoids = Sigmoids(file, self.classes.names) if file.thresholds else None
         self.network, self.name, self.code = _build(file, self.widths)
         if isinstance(network := self.network, OnnxNetwork):
             self.size = file.size or network.graph.size
@@ -84,9 +85,10 @@ class Model(nn.Module):
     @property
     def widths(self) -> tuple[int, ...]:
         """How many channels the network's scores may have. One is enough to tell two classes apart."""
-        if self.file.ignore_index is not None:
-            return (len(self.classes) + 1,)
-        return (2, 1) if len(self.classes) == 2 else (len(self.classes),)
+        count, ignored = len(self.classes), self.file.ignore_index is not None
+        if self.sigmoids:
+            return tuple(width + ignored for width in self.sigmoids.widths)
+        return (count + 1,) if ignored else (2, 1) if count == 2 else (count,)
 
     @property
     def device(self) -> torch.device:
@@ -94,8 +96,19 @@ class Model(nn.Module):
 
     def forward(self, pixels: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """Logits with the input's height and width, unless `shape` gives others."""
-        scores = self.of_classes(main_output(self.outputs(pixels), self.file.output))
-        return as_logits(resized(scores, shape or pixels.shape[-2:]), self.file.activation)
+        scores = main_output(self.outputs(pixels), self.file.output)
+        return self.logits(scores, self.file.activation, shape or pixels.shape[-2:])
+
+    def logits(self, scores: Tensor, activation: str | None, shape: Sequence[int] | None = None) -> Tensor:
+        """From the channels that the network or its head gives to one ordinary logit for each class."""
+        scores = self.of_classes(scores)
+        scores = resized(scores, shape) if shape else scores
+        return self.sigmoids(undone(scores, activation)) if self.sigmoids else as_logits(scores, activation)
+
+    def use_thresholds(self, thresholds: float) -> None:
+        """Read each of the network's channels as a sigmoid of its own."""
+        self.file = replace(self.file, thresholds=thresholds)
+        self.sigmoids = Sigmoids(self.file, self.classes.names).to(self.device)
 
     def of_classes(self, scores: Tensor) -> Tensor:
         """Without the channel to ignore, so that its pixels get their next best class in every stage."""
@@ -116,13 +129,17 @@ class Model(nn.Module):
                 f"The network of {self.file.path} returns {scores.dtype} of shape {[*scores.shape]}. "
                 "It must return N×C×H×W class scores, before any argmax. Among several things, set 'output'."
             )
-        if scores.shape[1] not in self.widths:
+        if self.sigmoids:
+            self.sigmoids.check(self.of_classes(scores).shape[1])
+        elif scores.shape[1] not in self.widths:
             source = self.file.classes if isinstance(self.file.classes, str) else "its list"
             count, way_out = len(self.classes), ""
             if self.file.ignore_index is not None:
                 way_out = " The channel at ignore_index counts as none too."
             elif scores.shape[1] == count + 1:
                 way_out = f" If the last output is one to ignore, add: ignore_index = {count}"
+            elif scores.shape[1] == count - 1:
+                way_out = " If each output has its own sigmoid (multi-label), add: thresholds = 0.5"
             raise InputError(
                 f"The network of {self.file.path} scores {scores.shape[1]} classes, but {source} has "
                 f"{count}. List one class for each output. A row named void counts as none.{way_out}"
@@ -204,7 +221,8 @@ def load_model(
         weights = huggingface.read_shards(stored)
         if model.file.family:
             weights = families.used_weights(model.file.family, weights, stored)
-    load_weights(model.network, huggingface.current_names(model.network, weights, stored), stored)
+    weights = huggingface.current_names(model.network, weights, stored)
+    load_weights(model.network, weights, stored, model.file.ema)
     model.unflushed_hash = flush_tiny_weights(model.network)
     return model
 
@@ -225,14 +243,17 @@ def trainable(model: Model) -> Model:
 
 
 def load_source(path: StrPath, family: str | None = None, classes: StrPath | None = None) -> Model:
-    """`load_model`, with a warning for each thing that the user may not have meant."""
+    """`load_model`, but it refuses what the user cannot have meant."""
     model = load_model(path, family=family, classes=classes)
     if family is not None and family.lower() != model.file.family:
         log.warning(f"{path} is no bare checkpoint, so --family does not apply.")
     if classes is not None and load_classes(classes).names != model.classes.names:
-        log.warning(f"{path} brings its own classes, so --classes does not apply.")
-    for doubt in model.file.doubts():
-        log.warning(doubt)
+        raise UsageError(
+            f"{path} brings its own classes, which differ from those of {classes}. "
+            "Leave out --classes, or change 'classes' in the model file."
+        )
+    if not model.file.is_kept and (doubts := model.file.doubts()):
+        raise InputError(*doubts)
     return model
 
 
@@ -303,8 +324,7 @@ def keep_model(model: Model, run: Run, weights: Path | None = None) -> None:
     for name, path in model.code.items():
         write_bytes(folder / name, path.read_bytes())
     if isinstance(file.classes, list):
-        csv.writer(text := io.StringIO()).writerows([("id", "name"), *enumerate(file.classes)])
-        write_bytes(folder / "classes.csv", text.getvalue().encode())
+        write_class_file(folder / "classes.csv", file.load_classes())
     elif not file.has_built_in_classes:
         write_bytes(folder / "classes.csv", file.locate(file.classes).read_bytes())
     kept = replace(
@@ -315,5 +335,6 @@ def keep_model(model: Model, run: Run, weights: Path | None = None) -> None:
         classes=file.classes if file.has_built_in_classes else "classes.csv",
         size=run.size,
         family=None,
+        ema=None,
     )
     write_model_file(replace(kept, build="", weights=next(iter(model.code))) if file.is_onnx else kept)

@@ -19,17 +19,21 @@ from urma.system.files import StrPath, check_format, check_keys, read_toml, writ
 
 FORMAT = 1
 ARGUMENT_FORMS = "keywords", "namespace", "dict"
-_NOT_FOR_ONNX = "build", "family", "head", "arguments", "arguments_as"
+_NOT_FOR_ONNX = "build", "family", "head", "arguments", "arguments_as", "ema"
 _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
     "format": (int, "1"),
     "build": (str, '"network.py:Network"'),
     "family": (str, '"maxsquare"'),
     "weights": (str, '"network.safetensors"'),
+    "ema": (bool, "false"),
+    "revision": (str, '"main"'),
     "classes": ((str, list), '"classes.csv"'),
     "ignore_index": (int, "19"),
     "head": (str, '"head"'),
     "output": ((str, int), '"out"'),
     "activation": (str, '"softmax"'),
+    "thresholds": ((int, float, list, dict), "0.5"),
+    "background": (str, '"background"'),
     "size": (str, '"1024x512"'),
     "arguments": (dict, "{ classes = 19 }"),
     "arguments_as": (str, '"namespace"'),
@@ -76,10 +80,21 @@ class ModelFile:
     activation: str | None = None
     ignore_index: int | None = None
     arguments_as: str | None = None
+    ema: bool | None = None
+    revision: str | None = None
+    thresholds: float | list[float] | dict[str, float] | None = None
+    background: str | None = None
 
     @property
     def is_onnx(self) -> bool:
         return not self.build
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether this is a run's copy."""
+        return self.path.parent.name == "model" and any(
+            (folder / "run.json").is_file() for folder in self.path.absolute().parents[1:3]
+        )
 
     def locate(self, name: str) -> Path:
         return _locate(self.path, name)
@@ -95,9 +110,9 @@ class ModelFile:
         return str(self.classes).lower() in cityscapes.CLASS_SETS
 
     def doubts(self) -> list[str]:
-        """Preprocessing that is allowed, but that mixes up pixels from 0 to 1 with pixels from 0 to 255."""
+        """Preprocessing that mixes up pixels from 0 to 1 with pixels from 0 to 255."""
         scale, mean = self.input.scale, max(self.input.mean)
-        if mean * scale > 255 or 0 < mean * scale < 1 or scale < 1:
+        if (mean > 1 and mean * scale > 255) or (0 < mean * scale < 1) or scale < 0.01:
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, and the network sees "
                 "(pixel / scale - mean) / std. A mean near 0.5 needs scale = 255, and one near 120 needs 1."
@@ -138,7 +153,7 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
             table["classes"] = families.inferred_classes(table["family"], _locate(path, table["weights"]))
     elif (build := table.get("build", "")).startswith(huggingface.PREFIX):
         found = huggingface.model_table(build.removeprefix(huggingface.PREFIX), path.parent, table)
-        table = found | table | {"build": found["build"]}
+        table = found | table | {key: found[key] for key in ("build", "revision") if key in found}
     for key in "build", "classes", "input":
         if key not in table:
             raise InputError(f"{path} has no '{key}'. Add a line such as: {key} = {_KINDS[key][1]}")
@@ -173,7 +188,9 @@ def _check_table(table: dict[str, Any], path: Path) -> None:
         raise InputError(f"{path} has '{key}' at the top. Move it below a line that reads [input].")
     check_keys(table, _KINDS, path)
     for key, (kind, example) in _KINDS.items():
-        if key in table and (not isinstance(table[key], kind) or isinstance(table[key], bool)):
+        if key in table and (
+            not isinstance(table[key], kind) or isinstance(table[key], bool) != (kind is bool)
+        ):
             raise InputError(f"{path} has {key} = {table[key]!r}. Write it like this: {key} = {example}")
     for key in table.get("input", {}).keys() & _KINDS.keys():
         raise InputError(f"{path} has '{key}' under [input]. Move it above that line.")
@@ -191,13 +208,11 @@ def _check_names(names: list[Any], path: Path) -> None:
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(f"{path} has {len(names)} classes. urma takes from 2 to {MAX_CLASSES}.")
     for name in names:
-        plain = (
-            isinstance(name, str) and name.isprintable() and name == name.strip() and name[:1] not in "=+-@"
-        )
+        plain = isinstance(name, str) and name.isprintable() and name == name.strip() and name
         if not plain or name.lower() in IGNORED_NAMES or names.count(name) > 1:
             raise InputError(
-                f"{path} has the class {name!r}. Give each output a name of its own, in quotes, that starts "
-                f"with a letter or digit and is none of {listing(IGNORED_NAMES)}."
+                f"{path} has the class {name!r}. Give each output a name of its own, in quotes, "
+                f"that is none of {listing(IGNORED_NAMES)}."
             )
 
 

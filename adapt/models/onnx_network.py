@@ -28,7 +28,8 @@ class OnnxNetwork(nn.Module):
     def __init__(self, file: ModelFile, widths: tuple[int, ...]) -> None:
         super().__init__()
         self.graph, self.width = Graph(file.locate(file.weights or "")), widths[0]
-        self.output = choose(self.graph, segmentations(self.graph, file.size), file.output, widths)
+        found = segmentations(self.graph, file.size, named=file.output is not None or file.is_kept)
+        self.output = choose(self.graph, found, file.output, widths)
         self.register_buffer("digest", torch.tensor([*bytes.fromhex(sha256(*self.files.values()))]).byte())
         given = file.input
         if self.graph.dtype == "uint8" and (given.scale, *given.mean, *given.std) != (1, 0, 0, 0, 1, 1, 1):

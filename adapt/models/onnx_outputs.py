@@ -7,8 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from urma.adapt.models.detectors import semantic_maps
 from urma.adapt.models.onnx_graph import Graph
-from urma.adapt.models.outputs import USUAL
+from urma.adapt.models.outputs import USUAL, activation_in
+from urma.adapt.models.vendor_metadata import check_task
 from urma.data.classes import MAX_CLASSES
 from urma.data.images import Size
 from urma.errors import InputError, first_line, listing, suggestion
@@ -36,10 +38,18 @@ class Output(NamedTuple):
         return _maps(values, self.channels_last)
 
 
-def segmentations(graph: Graph, size: Size | None = None) -> list[Output]:
-    """The likeliest first: scores before labels, then by name, the finest, and the file's own order."""
+def segmentations(graph: Graph, size: Size | None = None, named: bool = False) -> list[Output]:
+    """The likeliest first: scores before labels, then by name, the finest, and the file's own order.
+
+    Unless the user has `named` an output, one that looks like a part of a detector's result is left out.
+    """
+    check_task(graph.metadata, graph.path)
     size, values = _trial(graph, size)
     found = [_read(name, each, size) for name, each in zip(graph.outputs, values, strict=True)]
+    if not named:
+        maps = {each.name: each.maps(value) for each, value in zip(found, values, strict=True) if each}
+        kept = semantic_maps(maps, dict(zip(graph.outputs, values, strict=True)), size, graph.path)
+        found = [each for each in found if each and each.name in kept]
     if not any(found):
         given = (f"{name} ({[*each.shape]})" for name, each in zip(graph.outputs, values, strict=True))
         raise InputError(
@@ -97,9 +107,7 @@ def _read(name: str, values: Tensor, size: Size) -> Output | None:
         return Output(name, None, last, "none", pixels, size)
     if not values.is_floating_point():
         return None
-    bounded, sums_to_one = 0 <= maps.min() <= maps.max() <= 1.001, (maps.sum(1) - 1).abs().max() < 0.02
-    activation = "none" if not bounded else "softmax" if sums_to_one and channels > 1 else "sigmoid"
-    return Output(name, channels, last, activation, pixels, size)
+    return Output(name, channels, last, activation_in(maps), pixels, size)
 
 
 def _maps(values: Tensor, channels_last: bool) -> Tensor:

@@ -14,7 +14,18 @@ Key = str | int
 
 USUAL = "out", "logits"
 ACTIVATIONS = "none", "softmax", "sigmoid"
-_RESHAPES = "Upsample", "View", "Clone", "Slice", "Permute", "ToCopy"
+_RESHAPES = (
+    "Upsample",
+    "View",
+    "Clone",
+    "Slice",
+    "Permute",
+    "ToCopy",
+    "Squeeze",
+    "Unsqueeze",
+    "Select",
+    "Alias",
+)
 _LEAST = 1e-7
 
 
@@ -53,11 +64,12 @@ def class_scores(output: object, channels: int) -> dict[Key | None, Tensor]:
     return {key: next(iter(found.values())) for key, found in members.items() if found}
 
 
-def maps_in(output: object) -> list[Tensor]:
-    """Every N×C×H×W map of floats in it."""
+def tensors_in(output: object, name: str = "") -> dict[str, Tensor]:
+    """Every tensor in it, by a name such as 1.masks."""
     if isinstance(output, Tensor):
-        return [output] if output.ndim == 4 and output.is_floating_point() else []
-    return [found for part in parts(output).values() for found in maps_in(part)]
+        return {name or "0": output}
+    members = (tensors_in(part, f"{name}.{key}".lstrip(".")) for key, part in parts(output).items())
+    return {key: tensor for member in members for key, tensor in member.items()}
 
 
 def is_map(scores: Tensor, channels: int) -> bool:
@@ -66,17 +78,39 @@ def is_map(scores: Tensor, channels: int) -> bool:
 
 def activation_of(scores: Tensor) -> str:
     """What last touched these scores, resizing aside. They must carry autograd's graph."""
-    node: Node | None = scores.grad_fn
+    return _last_activation(scores.grad_fn)
+
+
+def _last_activation(node: Node | None) -> str:
     while node and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]
     name = node.name().partition("Backward")[0].lower() if node else "none"
+    if node and name in ("cat", "stack"):  # a head for each class
+        return (
+            "sigmoid"
+            if {_last_activation(part) for part, _ in node.next_functions} == {"sigmoid"}
+            else "none"
+        )
     return name if name in ACTIVATIONS else "none"
+
+
+def activation_in(maps: Tensor) -> str:
+    """The same, from the values of N×C×H×W scores alone."""
+    if not 0 <= maps.min() <= maps.max() <= 1.001:
+        return "none"
+    return "softmax" if maps.shape[1] > 1 and (maps.sum(1) - 1).abs().max() < 0.02 else "sigmoid"
+
+
+def undone(scores: Tensor, activation: str | None) -> Tensor:
+    """As they were before a last softmax or sigmoid."""
+    if activation == "softmax":
+        return (scores.float() + _LEAST).log()
+    if activation == "sigmoid":
+        return (scores.float() + _LEAST).log() - (1 - scores.float() + _LEAST).log()
+    return scores
 
 
 def as_logits(scores: Tensor, activation: str | None) -> Tensor:
     """Undo a last softmax or sigmoid, and make a single channel the second of two classes."""
-    if activation == "softmax":
-        scores = (scores.float() + _LEAST).log()
-    elif activation == "sigmoid":
-        scores = (scores.float() + _LEAST).log() - (1 - scores.float() + _LEAST).log()
+    scores = undone(scores, activation)
     return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores

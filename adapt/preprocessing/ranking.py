@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from urma.adapt.data.frames import Frames, spread
-from urma.adapt.models.model import Model, as_pixels, check_runs, resized
+from urma.adapt.models.model import Model, as_pixels, check_runs
 from urma.adapt.models.model_file import Input
 from urma.adapt.models.onnx_network import OnnxNetwork
-from urma.adapt.models.outputs import as_logits, main_output
+from urma.adapt.models.outputs import main_output
 from urma.adapt.preprocessing import candidates
 from urma.adapt.preprocessing.candidates import Candidate, Colours
 from urma.adapt.preprocessing.onnx_norms import OnnxNorms
@@ -79,8 +79,8 @@ class Trial:
         """A frame at a time, as an export takes them."""
         model, found = self.model, []
         for frame in fed.split(1):
-            scores = model.of_classes(main_output(model.network(frame), model.file.output))
-            found.append(as_logits(resized(scores, fed.shape[-2:]), model.file.activation).max(1).indices)
+            scores = main_output(model.network(frame), model.file.output)
+            found.append(model.logits(scores, model.file.activation, fed.shape[-2:]).max(1).indices)
         return torch.cat(found)
 
     def mismatch(self, fed: Tensor) -> float:

@@ -129,7 +129,8 @@ def _model_file_text(name: str, file: ModelFile) -> str:
     A new key that changes what the network computes is appended, and only where a file sets it.
     """
     given = file.input
-    later = {"ignore_index": file.ignore_index, "arguments_as": file.arguments_as}
+    later: dict[str, object] = {"ignore_index": file.ignore_index, "arguments_as": file.arguments_as}
+    later |= {"thresholds": file.thresholds, "background": file.background}
     return (
         f"({name!r}, {file.head!r}, {file.output!r}, {file.arguments!r}, Input(channels={given.channels!r}, "
         f"scale={given.scale!r}, mean={given.mean!r}, std={given.std!r}, resize={given.resize!r}))"

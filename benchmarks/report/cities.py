@@ -11,9 +11,8 @@ from urma.benchmarks.markdown import markdown
 from urma.benchmarks.report.render import write_html, write_text
 from urma.benchmarks.report.wording import score
 from urma.benchmarks.results import Report, Row
+from urma.system.text import guarded
 
-# Where a spreadsheet would start a formula. In many languages it splits a line at semicolons.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 _MARKUP = re.compile(r"[\\`*_{}\[\]()#+!|~$^=:.@]")
 
 
@@ -38,7 +37,7 @@ def _figures(row: Row, names: list[str]) -> list[float | None]:
 
 def _csv(rows: list[Row], names: list[str]) -> str:
     def text(*cells: str) -> list[str]:
-        return [_FORMULA.sub(r"\1'", cell) for cell in cells]
+        return list(map(guarded, cells))
 
     content = io.StringIO()
     writer = csv.writer(content)

@@ -11,6 +11,7 @@ from urma.data import cityscapes
 from urma.data.tables import has_control_code, read_table
 from urma.errors import InputError, listing
 from urma.system.files import StrPath
+from urma.system.text import unguarded
 
 Colour = tuple[int, int, int]
 
@@ -95,6 +96,7 @@ def _entry(row: dict[str, str], where: str) -> tuple[int, str, Colour]:
         return int(amount)
 
     value = number(row["id"], "id", MAX_ID)
+    row["name"] = unguarded(row["name"])
     if not row["name"]:
         raise InputError(f"{where} has no name. Give the class one.")
     if has_control_code(row["name"]):

@@ -6,6 +6,17 @@ import shlex
 
 # Control codes, line and paragraph separators, changes of direction, and bytes that were no text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Where a spreadsheet may start a cell that it computes. It may split cells at a semicolon or a tab too.
+_CELL, _FORMULA = r"(^|[;\t\r\n])", r"""(?='*[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])"""
+
+
+def guarded(cell: str) -> str:
+    """For a CSV file: with an apostrophe before what a spreadsheet would take for a formula."""
+    return re.sub(_CELL + _FORMULA, r"\1'", cell)
+
+
+def unguarded(cell: str) -> str:
+    return re.sub(f"{_CELL}'{_FORMULA}", r"\1", cell)
 
 
 def printable(text: str) -> str:

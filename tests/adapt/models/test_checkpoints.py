@@ -1,4 +1,8 @@
 import argparse
+import collections
+import datetime
+import enum
+import functools
 import gzip
 import sys
 import types
@@ -80,14 +84,105 @@ def test_usual_checkpoints_load_every_weight(weights, path, saved):
     torch.testing.assert_close(dict(loaded.state_dict()), weights)
 
 
-def test_lightnings_hyperparameters_load_without_lightning(weights, path, monkeypatch):
-    home = "lightning.fabric.utilities.data"
+class Log:
+    """It counts how often its code runs while a file is read."""
+
+    runs = 0
+
+    def __init__(self):
+        self.history, self.methods = np.float64([0.9, 0.4]), {"mean": Log.mean}
+
+    def __setstate__(self, state):
+        Log.runs += 1
+
+    def mean(self): ...
+
+
+@pytest.mark.parametrize("options", [{}, {"pickle_protocol": 5}, {"_use_new_zipfile_serialization": False}])
+def test_objects_beside_the_weights_are_passed_over_unrun(weights, path, monkeypatch, options):
     with monkeypatch.context() as patch:
-        for name in "lightning", home:
-            patch.setitem(sys.modules, name, types.ModuleType(name))
-        kind = sys.modules[home].AttributeDict = type("AttributeDict", (dict,), {"__module__": home})
-        torch.save({"state_dict": weights, "hyper_parameters": kind(lr=0.1)}, path)
+        home = types.ModuleType("absent")
+        patch.setitem(sys.modules, "absent", home)
+        home.Table, home.Row = (
+            type(n, (base,), {"__module__": "absent"}) for n, base in [("Table", dict), ("Row", list)]
+        )
+        home.Stage = enum.Enum("Stage", "FIT", module="absent")
+        settings = home.Table(rates=home.Row([1, 2]), cache=collections.defaultdict(dict, a={}))
+        settings |= {home.Stage.FIT: collections.deque([1]), "day": datetime.date(2020, 1, 2), "tags": {"a"}}
+        settings["optimiser"] = functools.partial(torch.optim.Adam, lr=0.1)
+        torch.save({"state_dict": weights, "hyper_parameters": settings, "log": Log()}, path, **options)
     torch.testing.assert_close(read_weights(path), weights)
+    assert Log.runs == 0
+
+
+@pytest.mark.parametrize("saved", [lambda whole: whole, lambda whole: {"model": None, "ema": whole}])
+def test_a_network_that_was_pickled_whole_gives_its_weights(path, saved):
+    whole = network()
+    whole.register_buffer("scratch", torch.ones(2), persistent=False)
+    torch.save(saved(whole), path)
+    load_weights(loaded := network(), read_weights(path), path)
+    torch.testing.assert_close(loaded.state_dict(), whole.state_dict())
+
+
+def stale(weights):
+    return {key: value + 1 for key, value in weights.items()}
+
+
+def in_buffers(prefix, dot, weights):
+    return {prefix + key.replace(".", dot): value for key, value in weights.items()}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda last, mean: {"model": last, "model_ema": mean, "avg_loss": torch.ones(2, 2)},
+        lambda last, mean: {"state_dict": prefixed("module.", last), "state_dict_ema": mean},
+        lambda last, mean: {"net": last, "ema": {"module": mean, "updates": torch.ones(())}},
+        lambda last, mean: {"params": last, "paramsEMA": mean},
+        lambda last, mean: last | prefixed("ema_", mean),
+        lambda last, mean: {"state_dict": prefixed("model.", last) | prefixed("ema.module.", mean)},
+        lambda last, mean: prefixed("ema.online_model.", last) | prefixed("ema.ema_model.", mean),
+        lambda last, mean: prefixed("model.", last) | in_buffers("model_ema.", "", mean),
+        lambda last, mean: {"meta": {}, "state_dict": last, "ema_state_dict": mean},
+        lambda last, mean: {
+            "meta": {},
+            "state_dict": mean,
+            "ema_state_dict": {"steps": 1} | prefixed("module.", last),
+        },
+    ],
+)
+def test_a_moving_average_wins_unless_it_is_declined(weights, path, saved):
+    torch.save(saved(stale(weights), weights), path)
+    load_weights(loaded := network(), read_weights(path), path)
+    torch.testing.assert_close(dict(loaded.state_dict()), weights)
+    if "ema.online_model.0.bias" not in read_weights(path):
+        load_weights(loaded, read_weights(path), path, ema=False)
+        torch.testing.assert_close(dict(loaded.state_dict()), stale(weights))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda weights: weights | in_buffers("ema_", "_", stale(weights)),
+        lambda weights: {"model": weights, "ema": {"shadow_params": list(stale(weights).values())}},
+    ],
+    ids=["swapped-or-not", "unnamed"],
+)
+def test_an_average_that_cannot_be_told_or_matched_is_asked_about(weights, path, saved):
+    torch.save(saved(weights), path)
+    with pytest.raises(InputError, match=r"EMA.*ema = false"):
+        load_weights(network(), read_weights(path), path)
+    load_weights(loaded := network(), read_weights(path), path, ema=False)
+    torch.testing.assert_close(dict(loaded.state_dict()), weights)
+
+
+def test_a_layer_named_ema_is_no_average(path):
+    def attentive():
+        return nn.ModuleDict({"conv": nn.Conv2d(2, 2, 1), "ema": nn.ModuleDict({"conv": nn.Conv2d(2, 2, 1)})})
+
+    torch.save(prefixed("net.", (saved := attentive()).state_dict()), path)
+    load_weights(loaded := attentive(), read_weights(path), path)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
 
 
 def test_a_shared_tensor_that_is_stored_once_loads(path):
@@ -162,9 +257,6 @@ def test_archives_and_programs_are_called_what_they_are(path):
         read_weights(path)
     torch.jit.script(network()).save(path)
     with pytest.raises(InputError, match="TorchScript"):
-        read_weights(path)
-    torch.save(network(), path)
-    with pytest.raises(InputError, match=r"such as torch\.nn.*Sequential"):
         read_weights(path)
 
 

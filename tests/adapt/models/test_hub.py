@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from urma.adapt.models.hub import REVISIONS
+
 CONTENT = b"weights" * 1000
 FETCH = """
 import sys
@@ -20,7 +22,7 @@ print(fetch(sys.argv[1], "model.safetensors", "Do without.").stat().st_size)
 
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        self.send_response(200 if self.path.startswith("/tiny/model/") else 404)
+        self.send_response(200 if self.path.startswith(("/tiny/model/", "/timm/")) else 404)
         if self.path.startswith("/tiny/old/"):
             self.send_header("X-Error-Code", "EntryNotFound")
         for name, value in ("X-Repo-Commit", "a" * 40), ("ETag", "b" * 40), ("Content-Length", len(CONTENT)):
@@ -32,8 +34,7 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(CONTENT)
 
     def log_message(self, *_):
-        if self.path.endswith("model.safetensors"):
-            self.server.asked.append(self.path)
+        self.server.asked.append(f"{self.path} {self.headers['User-Agent']}")
 
 
 @pytest.fixture
@@ -61,9 +62,15 @@ def fetch(server, tmp_path):
 def test_a_file_is_downloaded_once_and_draws_nothing_in_a_log(fetch, server):
     result = fetch()
     assert (result.stdout, result.stderr) == ("7000\n", "")
-    assert server.asked
+    assert {request.split()[0] for request in server.asked} == {"/tiny/model/resolve/main/model.safetensors"}
+    assert not any("torch/" in request for request in server.asked)
     server.asked.clear()
     assert (fetch().stdout, server.asked) == ("7000\n", [])
+
+
+def test_a_model_that_urma_names_is_asked_for_by_its_commit(fetch, server):
+    fetch(name := "timm/resnet18.a1_in1k")
+    assert server.asked[0].startswith(f"/{name}/resolve/{REVISIONS[name]}/")
 
 
 def test_a_download_draws_a_bar_on_a_terminal(fetch):

@@ -116,6 +116,7 @@ def test_a_run_of_a_named_model_works_moved_and_offline(saved, city, cwd, monkey
     shutil.rmtree(home)
     model = load_model(shutil.move(run.folder, cwd / "moved"), "source")
     assert_same_logits(model, network)
+    assert model.file.revision == "a" * 40
     assert (model.classes.names, model.file.head) == (kinds.NAMES, "decode_head")
 
 
@@ -133,7 +134,7 @@ def test_a_mistyped_path_is_no_download(cwd, monkeypatch, path):
         ([name.title().replace(" ", "_") for name in cityscapes.CLASSES], "cityscapes-19"),
         (
             ["unlabeled", "bed ", "screen", "screen", "=a,\nb"],
-            ["unlabeled 0", "bed", "screen 2", "screen 3", "a, b"],
+            ["unlabeled 0", "bed", "screen 2", "screen 3", "=a, b"],
         ),
         (["crack"], ["background", "crack"]),
     ],
@@ -157,6 +158,7 @@ def test_given_classes_replace_the_configurations(folder, tmp_path):
         ({"model_type": "mask2former", "architectures": None}, "'mask2former' model.*segformer"),
         ({"id2label": {"0": "a", "1": "b"}}, r"\[3, 16, 1, 1\] in the file, \[2, 16, 1, 1\]"),
         ({"depths": [2, 1]}, "It lacks"),
+        ({"num_encoder_blocks": 2, "sr_ratios": [1, 1]}, "The network has no"),
         ({"hidden_sizes": "wide"}, r"config\.json"),
     ],
 )

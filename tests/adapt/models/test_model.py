@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -9,7 +10,7 @@ from support import tiny
 from urma.adapt import adapt
 from urma.adapt.models.description import describe_model
 from urma.adapt.models.dry_run import fit
-from urma.adapt.models.model import load_model
+from urma.adapt.models.model import load_model, load_source
 from urma.data.images import Size
 from urma.errors import InputError
 
@@ -151,10 +152,21 @@ def test_a_description_lists_problems(model_file, edit, old, new, problem):
     assert problem in found
 
 
-def test_options_that_a_model_file_overrules_get_a_warning(run_plus, caplog):
-    assert load_model(run_plus(family="crst", classes="synthia-16", steps=0)).name == "Tiny"
-    assert "--family does not apply" in caplog.text
-    assert "--classes does not apply" in caplog.text
+def test_classes_and_a_mean_that_cannot_be_meant_are_refused(model_file, edit):
+    with pytest.raises(InputError, match="brings its own classes"):
+        load_source(model_file, classes="synthia-16")
+    edit(model_file, "[0.5, 0.5, 0.5]", "[124, 116, 104]")
+    with pytest.raises(InputError, match="a mean of 124"):
+        load_source(model_file)
+
+
+def test_a_class_named_like_a_formula_is_text_in_the_runs_class_file(model_file, edit, run_plus):
+    names = "=1+1", "'@a", "b;-2"
+    edit(model_file, '"classes.csv"', json.dumps(names))
+    run = run_plus(steps=0)
+    rows = list(csv.reader((run.model_file.parent / "classes.csv").read_text().splitlines()))
+    assert [row[1] for row in rows[1:]] == ["'=1+1", "''@a", "b;'-2"]
+    assert load_model(run).classes.names == names
 
 
 def test_weights_given_as_the_model_are_explained(model_file):

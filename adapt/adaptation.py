@@ -23,7 +23,7 @@ from urma.adapt.methods.batch_norm import norms
 from urma.adapt.methods.reference import Reference
 from urma.adapt.methods.student import Student
 from urma.adapt.models.model import Model, pick_crop
-from urma.adapt.models.sources import names_onnx
+from urma.adapt.models.sources import only_teaches
 from urma.adapt.options import Method, Source, keep_source
 from urma.adapt.preprocessing.check import preprocessing_doubt
 from urma.adapt.replacement import Replacement
@@ -239,7 +239,7 @@ def _reused(previous: Run | None, digest: str, settings: Settings) -> dict[str, 
 
 
 def _is_onnx(model: StrPath | None, earlier: Run | None) -> bool:
-    return earlier.product == "student" if earlier else model is not None and names_onnx(Path(model))
+    return earlier.product == "student" if earlier else model is not None and only_teaches(Path(model))
 
 
 def _note_mask(model: StrPath | None, ignore: StrPath | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from urma.benchmarks.stopwatch import Bare, Files, Stopwatch, usable, ways
 from urma.data.images import parse_size, read_frame, write_image
@@ -31,10 +31,8 @@ _TEACHER = "teacher"
 def timer(ladder: "Ladder", backend: str | None, precision: str | None) -> Iterator["Time"]:
     """A function that exports a student and times it on this machine."""
     require_packages()
-    from urma.adapt.models.onnx_network import OnnxNetwork
-
-    network = ladder.teacher.network
-    bare = Bare(network.bare(ladder.frame, ladder.size)) if isinstance(network, OnnxNetwork) else None
+    network: Any = ladder.teacher.network
+    bare = None if ladder.teacher.can_export else Bare(network.bare(ladder.frame, ladder.size))
     allowed = usable(ways(backend, "cpu" if bare else None, precision))
     log.info("Timing exports of a few students, in turns with the teacher's")
     with ExitStack() as stack:
@@ -70,7 +68,7 @@ def write_candidates(
         raise InputError(f"{folder} is not empty. Remove it, or give --candidates a new folder.")
     ladder = Ladder.of(find_teacher(Source(model, family, classes), Target(data, city, images), None))
     students = ladder.students()
-    exported = students if ladder.teacher.file.is_onnx else [None, *students]
+    exported = [None, *students] if ladder.teacher.can_export else students
     for student in track(exported, "Exporting the candidates"):
         list(map(_drafts(folder, ladder, student), names))
     write_image(folder / FRAME, ladder.frame)

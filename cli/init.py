@@ -31,9 +31,9 @@ def _table(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
     return table
 
 
-@click.command("init", short_help="Write a model file from a network's code and weights, or ONNX.")
-@click.argument("code", metavar="FILE.py[:NAME]|FILE.onnx")
-@click.option("--weights", type=options.PATH, metavar="FILE", help="The checkpoint for FILE.py.")
+@click.command("init", short_help="Write a model file for your network.")
+@click.argument("code", metavar="FILE.py[:NAME]|PACKAGE:NAME|SAVED")
+@click.option("--weights", type=options.PATH, metavar="FILE", help="The checkpoint for FILE.py or PACKAGE.")
 @click.option(
     "--images",
     type=options.PATH,
@@ -60,8 +60,9 @@ def _table(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
 def command(**given: Any) -> None:
     """Find a network's class, arguments, head and preprocessing, and write its model file.
 
-    This runs the code in FILE.py. NAME is the class or function that builds the network.
-    FILE.onnx runs no code, and needs no --weights.
+    This runs the code in FILE.py or PACKAGE. NAME is the class or function that builds the network.
+    SAVED needs no --weights: it is an ONNX, .pt2, TorchScript or Ultralytics file, or the folder or Hub
+    name of a transformers or segmentation_models.pytorch model.
     """
     from urma.adapt import init
 

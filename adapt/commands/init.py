@@ -1,4 +1,4 @@
-"""`init`: from a network's code and weights, or an ONNX file, and some frames to a model file."""
+"""`init`: from a network's code and weights, or a saved network, and some frames to a model file."""
 
 import os
 from collections.abc import Mapping
@@ -10,10 +10,13 @@ import tomli_w
 import torch
 
 from urma.adapt.data.frames import Frames, Sampling, spread, survey, working_size
+from urma.adapt.models import huggingface, smp, ultralytics_checkpoints
+from urma.adapt.models.checkpoints import program_kind
 from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.drafts import Draft
 from urma.adapt.models.dry_run import fit
-from urma.adapt.models.model_file import ModelFile, is_onnx, write_model_file
+from urma.adapt.models.model_file import ModelFile, from_table, is_onnx, storable, write_model_file
+from urma.adapt.models.sources import is_hub_name
 from urma.adapt.preprocessing.candidates import SOLVED
 from urma.adapt.preprocessing.ranking import Ranked, Trial, preprocessed, rank
 from urma.adapt.preprocessing.sheet import contact_sheet
@@ -54,18 +57,19 @@ def init(
 ) -> Initialised:
     """Write the model file `out`, and beside it a contact sheet of the preprocessings that were tried.
 
-    `code` is FILE.py, which is run, or FILE.py:NAME, or else FILE.onnx, which needs no `weights`.
+    `code` is FILE.py, FILE.py:NAME or PACKAGE:NAME, which is run. Or it is a whole network, which needs no
+    `weights`: an ONNX, .pt2, TorchScript or Ultralytics file, or a saved model's folder or Hub name.
     `arguments` are those of the constructor's that the weights do not settle.
     `size` is the size that the network was trained at.
     `ema` chooses between a checkpoint's moving average, which is the default, and its last weights.
     """
     out, asked = Path(out), None if size is None else parse_size(size)
     sheet = _sheet_beside(out)
-    file, name = _draft(code, weights, arguments, out, asked)
-    footage, draft = find_footage(Path(images)), Draft(replace(file, ema=ema), classes)
+    draft, footage = _draft(code, weights, arguments, out, asked), find_footage(Path(images))
+    draft.classes, draft.file = classes, replace(draft.file, ema=ema if draft.file.can_learn else None)
     found = survey(spread(footage, 2 if is_video(footage[0]) else 4 * _FRAMES), Sampling(asked=asked))
     with torch.random.fork_rng(devices=[]):
-        model, working = draft.settled(name, lambda trained: working_size(asked, trained, found.size))
+        model, working = draft.settled(lambda trained: working_size(asked, trained, found.size))
         frames = Frames(found.readable, fit(model, working), model.resize)
         trial = Trial.of(model, frames, _FRAMES, _AREA)
         ranking = [_as_stated(trial)] if draft.input_is_stated else rank(trial)
@@ -76,7 +80,7 @@ def init(
         write_class_file(path, model.classes)
         file = replace(file, classes=str(path))
     write_image(sheet, contact_sheet(trial.pixels, ranking, model.classes))
-    write_model_file(_relative(file), doubts)
+    write_model_file(_relative(file, Path(code)), doubts)
     for doubt in doubts:
         log.warning(doubt)
     described = tuple(f"{each.name}: {each.input.describe()}" for each in ranking)
@@ -85,17 +89,40 @@ def init(
 
 def _draft(
     code: StrPath, weights: StrPath | None, arguments: Mapping[str, Any] | None, out: Path, size: Size | None
-) -> tuple[ModelFile, str | None]:
-    """What the arguments alone say, and the NAME in FILE.py:NAME."""
-    if is_onnx(code):
-        if weights is not None or arguments:
-            raise UsageError(f"{code} holds the whole network, so leave out --weights and --argument.")
-        return ModelFile(out, "", ["a", "b"], weights=str(Path(code).absolute()), size=size), None
-    where, name = _split(code)
-    if weights is None:
-        raise UsageError(f"Pass --weights with the checkpoint for {where.name}.")
-    draft = ModelFile(out, str(where), ["a", "b"], weights=str(Path(weights).absolute()), size=size)
-    return replace(draft, arguments=_storable(arguments or {})), name
+) -> Draft:
+    """What the arguments alone say."""
+    file, path = ModelFile(out, "", ["a", "b"], size=size), Path(code)
+    if ".py" in path.suffixes[-1:] or (":" in path.name and not path.exists()):
+        where, name = _split(code)
+        if weights is None:
+            raise UsageError(f"Pass --weights with the checkpoint for {Path(where).name}.")
+        file = replace(file, build=where, weights=str(Path(weights).absolute()))
+        return Draft(replace(file, arguments=_storable(arguments or {})), is_code=True, maker=name)
+    if is_onnx(path):
+        draft = Draft(replace(file, weights=str(path.absolute())))
+    elif program_kind(path):
+        draft = Draft(replace(file, build=str(path.absolute())))
+    else:
+        draft = _saved_by_a_library(path, file)
+    if weights is not None or arguments:
+        raise UsageError(f"{code} holds the whole network, so leave out --weights and --argument.")
+    return draft
+
+
+def _saved_by_a_library(path: Path, blank: ModelFile) -> Draft:
+    table: dict[str, Any] | None = None
+    if path.is_dir() or is_hub_name(path):
+        table = huggingface.model_table(path.as_posix(), Path(), {}, needs_input=False)
+    elif existing_file(path, "model").suffix.lower() == ".pt":
+        table = ultralytics_checkpoints.model_table(path)
+    if table is None:
+        raise UsageError(
+            f"{path} is no whole network. Give a Python file or a package with --weights, as in network.py "
+            "or torchvision.models.segmentation:fcn_resnet50, or an ONNX, .pt2 or TorchScript file."
+        )
+    file = from_table({"input": {}} | table, blank.path)
+    names = None if table["build"].startswith(smp.PACKAGE) else list(file.load_classes().names)
+    return Draft(replace(file, size=blank.size or file.size), names=names, input_is_stated="input" in table)
 
 
 def _as_stated(trial: Trial) -> Ranked:
@@ -116,23 +143,25 @@ def _refuse_overwriting(*paths: Path) -> None:
         raise UsageError(f"urma init would overwrite {listing(taken)}. Move that, or choose another --out.")
 
 
-def _split(code: StrPath) -> tuple[Path, str | None]:
+def _split(code: StrPath) -> tuple[str, str | None]:
+    """The file or the installed module, and the name in it. One in the current folder counts as a file."""
     text = os.fspath(code)
     where, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
     if not where.endswith(".py"):
-        raise UsageError(
-            f"{text} is not a network's code. Give a Python file, as in network.py or network.py:Net, "
-            "or an ONNX file."
-        )
-    return existing_file(Path(where), "network's code").absolute(), name or None
+        if not all(part.isidentifier() for part in (*where.split("."), name)):
+            raise UsageError(f"{text} is no network's code. Write FILE.py, FILE.py:NAME or PACKAGE:NAME.")
+        if not (local := Path(*where.split(".")).with_suffix(".py")).is_file():
+            return where, name
+        where = str(local)
+    return str(existing_file(Path(where), "network's code").absolute()), name or None
 
 
 def _storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        tomli_w.dumps(arguments)
+        tomli_w.dumps(storable(dict(arguments)))
     except TypeError as error:
         raise UsageError(
-            f"A model file holds only numbers, text, switches, lists and tables. {error}."
+            f"A model file holds only numbers, text, switches, None, lists and tables. {error}."
         ) from None
     return dict(arguments)
 
@@ -153,7 +182,7 @@ def _preprocessing_doubts(trial: Trial, ranking: list[Ranked], sheet: Path) -> l
     return []
 
 
-def _relative(file: ModelFile) -> ModelFile:
+def _relative(file: ModelFile, code: Path) -> ModelFile:
     """With paths from the model file's folder, so that they can move together."""
 
     def near(path: object) -> str:
@@ -162,10 +191,13 @@ def _relative(file: ModelFile) -> ModelFile:
             os.path.relpath(whole.parent.resolve() / whole.name, file.path.parent.resolve())
         ).as_posix()
 
+    if not isinstance(file.classes, list) and not file.has_built_in_classes:
+        file = replace(file, classes=near(file.classes))
+    if file.revision or code.is_dir():  # whose own files give the rest
+        where = code.as_posix() if file.revision else near(code)
+        return replace(file, build=f"{huggingface.PREFIX}{where}", weights=None, arguments={})
     where, _, name = file.build.rpartition(":")
-    classes = (
-        file.classes if isinstance(file.classes, list) or file.has_built_in_classes else near(file.classes)
+    build = (
+        near(file.build) if file.is_program else f"{near(where)}:{name}" if where.endswith(".py") else None
     )
-    return replace(
-        file, build=file.build and f"{near(where)}:{name}", weights=near(file.weights), classes=classes
-    )
+    return replace(file, build=build or file.build, weights=file.weights and near(file.weights))

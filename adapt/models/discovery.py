@@ -23,6 +23,7 @@ CLASS_COUNT = re.compile(
 )
 _COLOURS = re.compile(r"(n_?|num_)?(in(put)?|img|image)_?(ch|dim|planes)|n_?channels$", re.I)
 _CONFIGS = "args", "cfg", "config", "configs", "conf", "opt", "opts", "options", "params", "hparams"
+_DOWNLOADS = "weights_backbone", "encoder_weights"  # in torchvision and segmentation_models.pytorch
 _ANY_COUNT = 7  # to build with, until the weights' shapes correct it
 _MOST_CLASSES_TRIED, _MOST_BUILDS = 6, 200
 
@@ -84,6 +85,13 @@ def discover(file: ModelFile, name: str | None, weights: Weights) -> tuple[Model
     doubts = [f"The weights fit {rivals} as well as {best.name}. Check 'build'."] if others else []
     build = f"{file.build}:{best.name}"
     return replace(file, build=build, arguments=best.arguments, arguments_as=best.form), doubts
+
+
+def fitting_arguments(maker: Callable[..., object], weights: Weights, file: ModelFile) -> dict[str, Any]:
+    """The file's arguments, with the numbers and switches that come nearest to the weights' shapes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return _Search(maker.__name__, maker, weights, file).settled().arguments
 
 
 def _networks(module: ModuleType, weights: Weights) -> dict[str, Callable[..., object]]:
@@ -150,7 +158,7 @@ class _Search:
         needed = [each.name for each in named if each.default is each.empty and each.name not in given]
         if len(needed) == 1 and needed[0] == named[0].name and needed[0].lower() in _CONFIGS:
             return self._start_with_namespace()
-        guesses = {name: _guess(name) for name in needed}
+        guesses: dict[str, Any] = {name: _guess(name) for name in needed}
         if unknown := [name for name, value in guesses.items() if value is None]:
             raise self._needs(unknown)
         defaults = {each.name: each.default for each in named if each.name not in given} | guesses
@@ -158,6 +166,10 @@ class _Search:
             if value is None and CLASS_COUNT.search(name):
                 guesses[name] = _ANY_COUNT
             elif value and "pretrain" in name.lower():  # the checkpoint replaces what it would download
+                guesses[name] = False
+            elif value and name in _DOWNLOADS:
+                guesses[name] = None
+            elif value is None and name == "aux_loss":  # torchvision's switch for a second head
                 guesses[name] = False
         free = {
             name: value

@@ -8,18 +8,21 @@ from pathlib import Path
 from torch import Tensor
 
 from urma.adapt.models import heads, vendor_metadata
-from urma.adapt.models.checkpoints import Weights, flush_tiny_weights, load_weights, read_weights
+from urma.adapt.models.checkpoints import Weights
 from urma.adapt.models.class_names import BACKGROUND, background_among, numbered, usable_names
 from urma.adapt.models.detectors import semantic_maps
 from urma.adapt.models.discovery import CLASS_COUNT, discover
 from urma.adapt.models.dry_run import at_some_size
+from urma.adapt.models.huggingface import read_shards
 from urma.adapt.models.model import Model, trying
 from urma.adapt.models.model_file import Input, ModelFile
 from urma.adapt.models.onnx_classes import count_before_argmax, own_export
 from urma.adapt.models.onnx_graph import Graph
 from urma.adapt.models.onnx_outputs import choose, segmentations
-from urma.adapt.models.outputs import activation_of, main_output, tensors_in
+from urma.adapt.models.outputs import activation_in, activation_of, main_output, tensors_in
+from urma.adapt.models.programs import Program
 from urma.adapt.models.sigmoids import THRESHOLD
+from urma.adapt.models.sources import named_classes
 from urma.data import cityscapes
 from urma.data.classes import MAX_CLASSES, load_classes
 from urma.data.images import Size
@@ -32,22 +35,28 @@ Sizer = Callable[[Size | None], Size]  # from the size that a network was traine
 @dataclass
 class Draft:
     file: ModelFile
-    classes: StrPath | None  # as the user gave them
+    classes: StrPath | None = None  # as the user gave them
+    is_code: bool = False  # then `build` names a file or a module, whose class is yet to be found
+    maker: str | None = None  # that class or function, where the user named it
     names: list[str] | None = None  # as the model states them
     input_is_stated: bool = False
     has_colours: bool = False
     doubts: list[str] = field(default_factory=list)
 
-    def settled(self, name: str | None, sizer: Sizer) -> tuple[Model, Size]:
-        """The model, and a size that it takes. `name` is what builds the network, where the user said."""
+    def settled(self, sizer: Sizer) -> tuple[Model, Size]:
+        """The model, and a size that it takes."""
         if self.file.is_onnx:
             model = self._from_onnx()
             return model, sizer(model.size)
-        stored = read_weights(Path(self.file.weights or ""))
-        self.file, guesses = discover(self.file, name, stored)
-        self.doubts += guesses
-        size, scores = _scores(_loaded(self.file, stored), sizer(self.file.size))
-        self._name_classes(scores.shape[1], activation_of(scores))
+        stored = None if self.file.is_program else read_shards(Path(self.file.weights or ""))
+        if stored and self.is_code:
+            self.file, guesses = discover(self.file, self.maker, stored)
+            self.doubts += guesses
+        model = _loaded(self.file, stored)
+        if isinstance(model.network, Program):
+            self._take(model.network.metadata)
+        size, scores = _scores(model, sizer(self.file.size or model.size))
+        self._name_classes(scores.shape[1], activation_of(scores) if stored else activation_in(scores))
         model = _loaded(self.file, stored)
         _choose_layers(model, size, self.doubts)
         return model, size
@@ -92,11 +101,9 @@ class Draft:
 
     def _name_classes(self, channels: int, activation: str) -> None:
         multi_label = activation == "sigmoid" and channels > 1
-        if self.classes is not None:
-            built_in = str(self.classes).lower() in cityscapes.CLASS_SETS
-            named: str | list[str] = str(self.classes if built_in else Path(self.classes).absolute())
-        else:
-            named = self._own_names(channels, multi_label)
+        named = (
+            self._own_names(channels, multi_label) if self.classes is None else named_classes(self.classes)
+        )
         self.file = replace(self.file, classes=named, thresholds=THRESHOLD if multi_label else None)
         known, count = self.file.load_classes(), max(channels, 2)
         if multi_label or count == len(known):
@@ -124,10 +131,10 @@ class Draft:
         return known or ([BACKGROUND] * multi_label + numbered(count))[:MAX_CLASSES]
 
 
-def _loaded(file: ModelFile, weights: Weights) -> Model:
+def _loaded(file: ModelFile, weights: Weights | None) -> Model:
     model = Model(file)
-    load_weights(model.network, weights, Path(file.weights or ""), file.ema)
-    flush_tiny_weights(model.network)
+    if weights:
+        model.load(weights, Path(file.weights or ""))
     return model
 
 
@@ -165,6 +172,8 @@ def _choose_layers(model: Model, size: Size, doubts: list[str]) -> None:
             f"The network returns scores as {listing(outputs)}. urma took {outputs[0]!r} for the final "
             "ones, since no others have more weights behind them. Check 'output'."
         )
+    if not model.can_learn:
+        return
     try:
         heads.find_head(model, seen)
     except InputError:

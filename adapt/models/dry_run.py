@@ -9,7 +9,7 @@ from torch import Tensor
 from urma.adapt.models import heads
 from urma.adapt.models.model import Model, SizeError, check_runs, trying
 from urma.adapt.models.onnx_network import OnnxNetwork
-from urma.adapt.models.outputs import activation_of, main_output
+from urma.adapt.models.outputs import activation_in, activation_of, main_output
 from urma.adapt.models.sigmoids import THRESHOLD
 from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError
@@ -24,7 +24,7 @@ def fit(model: Model, size: Size, *, exact: bool = True) -> Size:
 
     A network that refuses the size is tried at others. Unless `exact`, the first that works is returned.
     """
-    settle = _settle_onnx if model.file.is_onnx else _settle
+    settle = _settle if model.can_learn else _settle_onnx if model.file.is_onnx else _settle_program
     return at_some_size(lambda each: settle(model, each), size, model.size, exact=exact)
 
 
@@ -65,6 +65,14 @@ def _other_sizes(size: Size, trained: Size | None) -> list[Size]:
 def _settle_onnx(model: Model, size: Size) -> None:
     assert isinstance(model.network, OnnxNetwork)
     _settle_sigmoids(model, model.network.output.channels or 1, model.file.activation)
+    check_runs(model, size)
+
+
+def _settle_program(model: Model, size: Size) -> None:
+    _, scores = _traced(model, size)
+    if scores.ndim == 4 and scores.is_floating_point():
+        model.file = replace(model.file, activation=model.file.activation or activation_in(scores))
+        _settle_sigmoids(model, scores.shape[1], None)
     check_runs(model, size)
 
 

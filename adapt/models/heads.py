@@ -32,6 +32,9 @@ class Trace(NamedTuple):
 
 def trace(model: Model, size: Size) -> Trace:
     """No activation is stored, so this needs no more memory than inference."""
+    if not model.can_learn:
+        with torch.no_grad():
+            return Trace(model.outputs(trial_pixels(size).to(model.device)), [])
     calls: list[Call] = []
     entered: dict[nn.Module, bool] = {}
     names = {

@@ -1,19 +1,21 @@
-"""Semantic segmentation models of the transformers library. No code from a repository or folder is run."""
+"""Models that save_pretrained() wrote, in a folder or on the Hub. None of their own code is run."""
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from urma.adapt.models import hub
+from urma.adapt.models import hub, queries, smp
 from urma.adapt.models.checkpoints import Weights, read_weights
 from urma.adapt.models.class_names import usable_names
 from urma.errors import InputError, UnavailableError, first_line, listing, require
 from urma.system.files import read_json
+from urma.system.progress import log
+from urma.system.text import command_line
 
 PREFIX = "huggingface:"  # of a model file's `build`
 CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
@@ -26,8 +28,11 @@ _NEVER_USED = re.compile("aux|pooler|mask_token|position_(ids|index)|num_batches
 _BICUBIC = 3  # in Pillow's numbering
 
 
-def model_table(name: str, base: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What a model file would say of a folder under `base`, or of a repository, but for the `given` keys."""
+def model_table(name: str, base: Path, given: Mapping[str, Any], needs_input: bool = True) -> dict[str, Any]:
+    """What a model file would say of a folder under `base`, or of a repository, but for the `given` keys.
+
+    Unless it `needs_input`, that key is left out where the model's files do not state it.
+    """
     folder, revision = base / Path(name.replace("\\", "/")).expanduser(), None
     if not folder.is_dir() and hub.is_repository(name):
         folder = hub.fetch(name, CONFIG, _WAY_OUT, given.get("revision")).parent
@@ -38,22 +43,51 @@ def model_table(name: str, base: Path, given: Mapping[str, Any]) -> dict[str, An
             return (folder / file).absolute()
         return hub.fetch_if_there(name, file, _WAY_OUT, revision) if revision else None
 
-    config, table = _config(folder), dict[str, Any](build=f"{PREFIX}{folder.absolute()}")
-    if revision:
-        table["revision"] = revision
-    if "classes" not in given:
-        table["classes"] = usable_names(name for _, name in sorted(config.id2label.items()))
-    if "input" not in given:
-        table |= _preprocessing(config, find(_PROCESSOR), name)
+    stored = read_json(folder / CONFIG, "Hugging Face configuration")
+    stating = smp.TRANSFORMS if smp.CLASS in stored else _PROCESSOR
+    stated = None if "input" in given else find(stating)
+    if smp.CLASS in stored:
+        table = smp.network_table(stored, folder / CONFIG) | (smp.stated_input(stated) if stated else {})
+    else:
+        table = _network_table(folder, name, stated)
+    if needs_input and "input" not in given and "input" not in table:
+        table["input"] = _usual_input(stored, name, stating)
     if "weights" not in given:
-        at_hand = sorted(_WEIGHTS, key=lambda file: not (folder / file).is_file())  # so as to work offline
-        weights = next(filter(None, map(find, at_hand)), None)
-        if weights is None:
-            raise InputError(f"{name} has neither {_WEIGHTS[0]} nor {_WEIGHTS[1]}. Copy the whole model.")
-        for shard in _shards(weights):
-            find(shard)
-        table["weights"] = str(weights)
-    return table
+        table["weights"] = str(_weights(folder, name, find))
+    return table | ({"revision": revision} if revision else {})
+
+
+def _network_table(folder: Path, name: str, processor: Path | None) -> dict[str, Any]:
+    config = _config(folder)
+    if config.model_type in queries.KINDS and re.search(r"(?<![a-z])instance(?![a-z])", Path(name).name):
+        raise InputError(
+            f"{name} is trained for instance segmentation, as its name says, so it has no class for what "
+            "lies between the objects. Take one that is trained for semantic or panoptic segmentation."
+        )
+    names = usable_names(name for _, name in sorted(config.id2label.items()))
+    table = {"build": f"{PREFIX}{folder.absolute()}", "classes": names}
+    only_size = {"size": f"{config.image_size}x{config.image_size}"} if config.model_type == "eomt" else {}
+    return table | (_preprocessing(config, processor) if processor else {}) | only_size
+
+
+def _usual_input(stored: dict[str, Any], name: str, stating: str) -> dict[str, Any]:
+    if not smp.takes_imagenets_statistics(stored):
+        raise InputError(
+            f"{name} has no {stating}, so its preprocessing is unknown. Let urma find it, with: "
+            f"urma init {command_line(name)} --images DIR --out model.toml"
+        )
+    log.info(f"The encoder of {name} started from ImageNet, so it is fed with ImageNet's mean and std")
+    return {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def _weights(folder: Path, name: str, find: Callable[[str], Path | None]) -> Path:
+    at_hand = sorted(_WEIGHTS, key=lambda file: not (folder / file).is_file())  # so as to work offline
+    weights = next(filter(None, map(find, at_hand)), None)
+    if weights is None:
+        raise InputError(f"{name} has neither {_WEIGHTS[0]} nor {_WEIGHTS[1]}. Copy the whole model.")
+    for shard in _shards(weights):
+        find(shard)
+    return weights
 
 
 def build_network(folder: Path) -> nn.Module:
@@ -61,9 +95,10 @@ def build_network(folder: Path) -> nn.Module:
     config = _config(folder)
     import transformers
 
+    task = "Universal" if config.model_type in queries.KINDS else "Semantic"
     with _explained(f"The network that {folder / CONFIG} describes cannot be built."):
-        network = transformers.AutoModelForSemanticSegmentation.from_config(config, trust_remote_code=False)
-    return network.float()
+        maker = getattr(transformers, f"AutoModelFor{task}Segmentation")
+        return maker.from_config(config, trust_remote_code=False).float()
 
 
 def read_shards(path: Path) -> Weights:
@@ -128,29 +163,24 @@ def _config(folder: Path) -> Any:
     stored = read_json(path, "Hugging Face configuration")
     require("adapt", "A Hugging Face model", "transformers")
     import transformers
-    from transformers.models.auto.modeling_auto import MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES as KINDS
+    from transformers.models.auto.modeling_auto import MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES as PLAIN
 
+    kinds = {**PLAIN, **queries.KINDS}
     kind, saved_as = str(stored.get("model_type")), stored.get("architectures")
-    if kind not in KINDS or (saved_as and KINDS[kind] not in saved_as):
+    if kind not in kinds or (saved_as and kinds[kind] not in saved_as):
         what = listing(saved_as) if isinstance(saved_as, list) and saved_as else f"a '{kind}' model"
         raise InputError(
-            f"{path} describes {what}. urma loads the semantic segmentation classes of {listing(KINDS, 20)}, "
+            f"{path} describes {what}. urma loads the semantic segmentation classes of {listing(kinds, 20)}, "
             "and runs no code from a repository. For another network, write a model file."
         )
     with _explained(f"{path} cannot be read."):
         return transformers.CONFIG_MAPPING[kind].from_dict(stored)
 
 
-def _preprocessing(config: Any, path: Path | None, name: str) -> dict[str, Any]:
+def _preprocessing(config: Any, path: Path) -> dict[str, Any]:
     """The library's own class reads the file, because what the file leaves out differs by class."""
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-    if path is None:
-        raise InputError(
-            f"{name} has no {_PROCESSOR}, so its preprocessing is unknown. Copy that file from the model "
-            "that it was tuned from, or write a model file with "
-            f'build = "{PREFIX}FOLDER" and an [input] table.'
-        )
     stored = read_json(path, "Hugging Face configuration")
     with _explained(f"{path} cannot be read."):
         processor = AutoImageProcessor.from_pretrained(path.parent, config=config, trust_remote_code=False)

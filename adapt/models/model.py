@@ -1,6 +1,7 @@
 """A network with its preprocessing and classes: what every stage means by a model."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,17 +14,21 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from urma.adapt.models import families, huggingface
-from urma.adapt.models.checkpoints import flush_tiny_weights, load_weights, read_weights, under
+from urma.adapt.models.checkpoints import Weights, flush_tiny_weights, load_weights, read_weights, under
 from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.copying import copied
 from urma.adapt.models.deeplab import BUILT_IN, DILATIONS, DeepLabV2
 from urma.adapt.models.model_file import ModelFile, read_model_file, write_model_file
 from urma.adapt.models.onnx_network import OnnxNetwork
 from urma.adapt.models.outputs import as_logits, main_output, undone
+from urma.adapt.models.programs import Program, Scripted, open_program
+from urma.adapt.models.queries import with_class_scores
 from urma.adapt.models.sigmoids import Sigmoids
 from urma.adapt.models.small_resnet import SmallResNet, depths_of
 from urma.adapt.models.sources import is_run, model_file_of
+from urma.adapt.models.tracing import GRAPH, traced
 from urma.adapt.models.user_code import build_network, kept_build
+from urma.adapt.models.vendor_metadata import check_task
 from urma.data.classes import load_classes
 from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.errors import InputError, UrmaError, UsageError, first_line, suggestion
@@ -51,7 +56,8 @@ class Model(nn.Module):
     features_learn = True  # whether gradients reach the layers before the head
     unflushed_hash: str | None = None  # of the weights as stored, where loading changed them
 
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, network: nn.Module | None = None) -> None:
+        """`network` stands in for what the file would build. The model takes it over."""
         super().__init__()
         self.file, self.size, self.resize = file, file.size, file.input.resize
         self.classes = file.load_classes()
@@ -61,11 +67,15 @@ class Model(nn.Module):
                 f"among the network's scores, so write a number from 0 to {len(self.classes)}."
             )
         self.sigmoids = Sigmoids(file, self.classes.names) if file.thresholds else None
-        self.network, self.name, self.code = _build(file, self.widths)
-        if isinstance(network := self.network, OnnxNetwork):
-            self.size = file.size or network.graph.size
-            stated = file.activation if network.output.channels else None
-            self.file = replace(file, activation=stated or network.output.activation)
+        self.in_memory = network is not None
+        built = _build(file, self.widths) if network is None else (network, type(network).__name__, {})
+        self.network, self.name, self.code = with_class_scores(built[0]), built[1], built[2]
+        if isinstance(self.network, Program):
+            self.size = file.size or self.network.size
+        if isinstance(onnx := self.network, OnnxNetwork):
+            self.size = file.size or onnx.graph.size
+            stated = file.activation if onnx.output.channels else None
+            self.file = replace(file, activation=stated or onnx.output.activation)
         names = [name for name, _ in self.network.named_modules() if name]
         if file.head and file.head not in names:
             raise InputError(
@@ -81,6 +91,15 @@ class Model(nn.Module):
     def head(self) -> nn.Module:
         assert self.file.head, "fit() finds the head"
         return self.network.get_submodule(self.file.head)
+
+    @property
+    def can_learn(self) -> bool:
+        return self.in_memory or self.file.can_learn
+
+    @property
+    def can_export(self) -> bool:
+        """Where it cannot, its network's `bare` is what is timed."""
+        return not isinstance(self.network, OnnxNetwork | Scripted)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -119,9 +138,11 @@ class Model(nn.Module):
 
     def outputs(self, pixels: Tensor) -> object:
         """All that the network returns."""
-        if self.file.input.channels == "bgr":
-            pixels = pixels.flip(1)
-        return self.network((pixels - self.mean) / self.std)
+        return self.network(self.fed(pixels))
+
+    def fed(self, pixels: Tensor) -> Tensor:
+        """What the network sees."""
+        return ((pixels.flip(1) if self.file.input.channels == "bgr" else pixels) - self.mean) / self.std
 
     def check_scores(self, scores: Tensor) -> None:
         if scores.ndim != 4 or not scores.is_floating_point():
@@ -151,6 +172,12 @@ class Model(nn.Module):
         logits = self(as_pixels([resize_frame(frame, size, self.resize)]).to(self.device).contiguous())
         return resize_labels(logits[0].max(0).indices.byte().cpu().numpy(), Size.of(frame))
 
+    def load(self, weights: Weights, path: Path) -> None:
+        load_weights(
+            self.network, huggingface.current_names(self.network, weights, path), path, self.file.ema
+        )
+        self.unflushed_hash = flush_tiny_weights(self.network)
+
     def clone(self) -> "Model":
         return copied(self)
 
@@ -161,6 +188,11 @@ def _build(file: ModelFile, widths: tuple[int, ...]) -> tuple[nn.Module, str, di
     if file.is_onnx:
         onnx = OnnxNetwork(file, widths)
         return onnx, "ONNX", onnx.files
+    if file.is_program:
+        path = file.locate(file.build)
+        program = open_program(path, stretches=not file.traced_from)
+        check_task(program.metadata, path)
+        return program, re.split("[:.]", file.traced_from or path.stem)[-1], {path.name: path}
     if file.build in BUILT_IN:
         check_keys(file.arguments, ["branches"], file.path)
         if (branches := file.arguments.get("branches", 4)) not in range(1, len(DILATIONS) + 1):
@@ -177,6 +209,11 @@ def _build(file: ModelFile, widths: tuple[int, ...]) -> tuple[nn.Module, str, di
         return network, type(network).__name__, {huggingface.CONFIG: folder / huggingface.CONFIG}
     network, code = build_network(file)
     return network, file.build.rpartition(":")[2], code
+
+
+def bare_network(model: Model) -> nn.Module:
+    """Built anew, as its own code makes it."""
+    return _build(model.file, model.widths)[0]
 
 
 def as_pixels(frames: Sequence[Frame]) -> Tensor:
@@ -211,6 +248,8 @@ def load_model(
         weights = under("network." if adapted else "", read_weights(stored))
     else:
         model = Model(model_file_of(path, family, classes))
+        if model.file.is_program and model.file.weights is None:
+            return model
         if model.file.weights is None:
             raise InputError(
                 f"{path} has no 'weights'. Add a line such as: weights = \"network.safetensors\""
@@ -221,9 +260,7 @@ def load_model(
         weights = huggingface.read_shards(stored)
         if model.file.family:
             weights = families.used_weights(model.file.family, weights, stored)
-    weights = huggingface.current_names(model.network, weights, stored)
-    load_weights(model.network, weights, stored, model.file.ema)
-    model.unflushed_hash = flush_tiny_weights(model.network)
+    model.load(weights, stored)
     return model
 
 
@@ -234,9 +271,10 @@ def _of_distilled(run: Run, which: str | None) -> Run:
 
 
 def trainable(model: Model) -> Model:
-    if model.file.is_onnx:
+    if not model.can_learn:
+        what = "an ONNX file" if model.file.is_onnx else "a traced program"
         raise InputError(
-            f"{model.file.path} names an ONNX file, which cannot learn. "
+            f"{model.file.path} names {what}, which cannot learn. "
             "Give it to urma adapt, where it teaches a new network."
         )
     return model
@@ -337,4 +375,18 @@ def keep_model(model: Model, run: Run, weights: Path | None = None) -> None:
         family=None,
         ema=None,
     )
-    write_model_file(replace(kept, build="", weights=next(iter(model.code))) if file.is_onnx else kept)
+    if model.in_memory:
+        kept = _with_graph(kept, model, run.size)
+    elif file.is_onnx:
+        kept = replace(kept, build="", weights=next(iter(model.code)))
+    elif file.is_program:
+        kept = replace(kept, build=next(iter(model.code)))
+    write_model_file(kept)
+
+
+def _with_graph(kept: ModelFile, model: Model, size: Size) -> ModelFile:
+    """A network in memory has no code to copy, so its graph is written."""
+    plain = model.clone().cpu().eval()
+    write_bytes(kept.locate(GRAPH), traced(plain.network, kept.output, plain.fed(trial_pixels(size, 2))))
+    kept = replace(kept, traced_from=model.file.build, traced_output=kept.output)
+    return replace(kept, build=GRAPH, head=None, output=None, activation=kept.activation or "none")

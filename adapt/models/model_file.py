@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from urma.adapt.models import families, huggingface
+from urma.adapt.models.checkpoints import program_kind
 from urma.adapt.models.outputs import ACTIVATIONS
 from urma.data import cityscapes
 from urma.data.classes import IGNORED_NAMES, MAX_CLASSES, Classes, default_colour, load_classes
@@ -19,6 +20,8 @@ from urma.system.files import StrPath, check_format, check_keys, read_toml, writ
 
 FORMAT = 1
 ARGUMENT_FORMS = "keywords", "namespace", "dict"
+PROGRAMS = ".pt2", ".pt", ".pth", ".torchscript", ".ts", ".jit", ".zip"  # torch.export's and TorchScript's
+_NONE = {"none": True}  # TOML has no such value
 _NOT_FOR_ONNX = "build", "family", "head", "arguments", "arguments_as", "ema"
 _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
     "format": (int, "1"),
@@ -37,6 +40,8 @@ _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
     "size": (str, '"1024x512"'),
     "arguments": (dict, "{ classes = 19 }"),
     "arguments_as": (str, '"namespace"'),
+    "traced_from": (str, '"network:Network"'),
+    "traced_output": ((str, int), '"out"'),
     "input": (dict, "{ scale = 255 }"),
 }
 
@@ -84,10 +89,21 @@ class ModelFile:
     revision: str | None = None
     thresholds: float | list[float] | dict[str, float] | None = None
     background: str | None = None
+    traced_from: str | None = None  # the class of a network in memory, whose graph `build` is
+    traced_output: str | int | None = None
 
     @property
     def is_onnx(self) -> bool:
         return not self.build
+
+    @property
+    def is_program(self) -> bool:
+        return self.build.lower().endswith(PROGRAMS) and not self.build.startswith(huggingface.PREFIX)
+
+    @property
+    def can_learn(self) -> bool:
+        """False for ONNX, torch.export and TorchScript files, which can only teach another network."""
+        return not (self.is_onnx or self.is_program)
 
     @property
     def is_kept(self) -> bool:
@@ -145,6 +161,8 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
         table = table | {"build": ""}
     elif table.get("build") == "":
         del table["build"]
+    elif not table.keys() & {"build", "family"} and program_kind(_locate(path, table.get("weights", ""))):
+        table["build"] = table.pop("weights")
     elif "family" in table:
         if "weights" not in table or table.keys() & {"build", "arguments"}:
             raise InputError(f"{path} has a family, which takes 'weights' and no 'build' or [arguments].")
@@ -154,12 +172,14 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
     elif (build := table.get("build", "")).startswith(huggingface.PREFIX):
         found = huggingface.model_table(build.removeprefix(huggingface.PREFIX), path.parent, table)
         table = found | table | {key: found[key] for key in ("build", "revision") if key in found}
+        table["arguments"] = found.get("arguments", {}) | table.get("arguments", {})
     for key in "build", "classes", "input":
         if key not in table:
             raise InputError(f"{path} has no '{key}'. Add a line such as: {key} = {_KINDS[key][1]}")
     if isinstance(table["classes"], list):
         _check_names(table["classes"], path)
     values = {key: value for key, value in table.items() if key != "format"}
+    values["arguments"] = _swapped(table.get("arguments", {}), _NONE, None)
     values["input"] = _read_input(table["input"], path)
     if "size" in table:
         try:
@@ -172,10 +192,23 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
 def write_model_file(file: ModelFile, notes: Iterable[str] = ()) -> None:
     """`notes` become comments at the top."""
     table = {"format": FORMAT, **asdict(file), "path": None, "size": file.size and str(file.size)}
+    table["arguments"] = storable(file.arguments)
     written = {key: value for key, value in table.items() if value not in (None, {}, "")}
     printable = ("".join(sign if sign.isprintable() else " " for sign in note) for note in notes)
     comments = "".join(f"# {line}\n" for note in printable for line in textwrap.wrap(note, 108))
     write_bytes(file.path, (comments + tomli_w.dumps(written)).encode())
+
+
+def storable(arguments: Any) -> Any:
+    return _swapped(arguments, None, _NONE)
+
+
+def _swapped(value: Any, old: object, new: object) -> Any:
+    if type(value) is type(old) and value == old:
+        return new
+    if isinstance(value, dict):
+        return {key: _swapped(member, old, new) for key, member in value.items()}
+    return [_swapped(member, old, new) for member in value] if isinstance(value, list | tuple) else value
 
 
 def _locate(path: Path, name: str) -> Path:

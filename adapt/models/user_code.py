@@ -6,7 +6,7 @@ import importlib
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -67,7 +67,9 @@ def build_network(file: ModelFile) -> tuple[nn.Module, dict[str, Path]]:
 def imported(file: ModelFile, where: str) -> Iterator[tuple[ModuleType, dict[str, Path]]]:
     """The module, whose neighbours can be imported inside the block, and afterwards the code's files."""
     root, module_name = _import_root(file, where)
-    with _importing_from(root, module_name if where.endswith(".py") else None) as code:
+    local = _importing_from(root, module_name if where.endswith(".py") else None)
+    is_written = where.endswith(".py") or file.path.suffix.lower() == ".toml"
+    with local if is_written else nullcontext(dict[str, Path]()) as code:  # nothing from beside a download
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:

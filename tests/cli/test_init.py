@@ -1,4 +1,5 @@
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -31,6 +32,10 @@ class Net(nn.Module):
 
 def from_config(args):
     return Net(args.n_classes, args.model.width, 3, True, False)
+
+def needs_none(norm='batch'):
+    assert norm is None
+    return Net(20, 6, 3, True, False)
 
 def needs_a_mode(mode):
     return Net(20, 6, 3, mode == "deep", False)
@@ -91,6 +96,18 @@ def test_a_namespace_is_filled_from_the_weights_and_the_command_line(init):
     )
 
 
+@pytest.mark.parametrize("installed", [True, False])
+def test_a_package_is_named_and_an_argument_may_be_none(init, monkeypatch, installed):
+    if installed:
+        Path("site").mkdir()
+        monkeypatch.syspath_prepend(Path("site").absolute())
+    Path("net.py").rename("site/some_nets.py" if installed else "some_nets.py")
+    monkeypatch.delitem(sys.modules, "some_nets", raising=False)
+    table = written(init("some_nets:needs_none", "--argument norm=None"))
+    assert table["build"] == ("some_nets" if installed else "../some_nets.py") + ":needs_none"
+    assert load_model("made/model.toml").file.arguments == {"norm": None}
+
+
 @pytest.mark.parametrize(
     ("code", "more", "message"),
     [
@@ -104,7 +121,7 @@ def test_a_namespace_is_filled_from_the_weights_and_the_command_line(init):
         ("net.py:Nett", "", "The choices are Body, Net,"),
         ("net.py", "--classes synthia-16", "scores 20 classes, but synthia-16 has 16"),
         ("net.py", "--argument width", "as in --argument depth=50"),
-        ("net.py", "--argument width=None", "holds only numbers"),
+        ("net.py", "--argument width={1}", "holds only numbers"),
         ("w.safetensors", "", "Give a Python file"),
         ("net.py", "--out net.py", "ends in .toml"),
     ],

@@ -155,7 +155,7 @@ def test_given_classes_replace_the_configurations(folder, tmp_path):
     ("values", "message"),
     [
         ({"architectures": ["SegformerForImageClassification"]}, "describes SegformerForImageClassification"),
-        ({"model_type": "mask2former", "architectures": None}, "'mask2former' model.*segformer"),
+        ({"model_type": "oneformer", "architectures": None}, "'oneformer' model.*segformer"),
         ({"id2label": {"0": "a", "1": "b"}}, r"\[3, 16, 1, 1\] in the file, \[2, 16, 1, 1\]"),
         ({"depths": [2, 1]}, "It lacks"),
         ({"num_encoder_blocks": 2, "sr_ratios": [1, 1]}, "The network has no"),

@@ -244,7 +244,7 @@ def tried(case: Callable[[], Saved]) -> str:
     if saved.network:
         saved.network.load_state_dict(load_network(run).state_dict())
     export(run)
-    rows = bench(run, data="data", city="town").rows
+    rows = bench(run, data="data", city="town", memory=False).rows
     scored = ", ".join(f"{row.model} on {row.backend} {row.miou:.0f}" for row in rows)
     return f"{agreement:.1%} of the library's labels. Input: {model.file.input.describe()}. mIoU: {scored}"
 

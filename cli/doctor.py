@@ -45,8 +45,10 @@ def _self_test(found: "Diagnosis", as_json: bool) -> None:
     else:
         out.print()
         out.print("Self-test", style="bold")
+        unsupported = {one.module for one in found.backends if not one.supported}
         for one in done.checks:
-            detail = one.detail.partition(". ")[0] if one.outcome == SKIPPED else one.detail
+            brief = one.outcome == SKIPPED and one.backend not in unsupported
+            detail = one.detail.partition(". ")[0] if brief else one.detail
             out.print(f"  {one.backend:<14}{one.device:<8}{one.name:<15}{one.outcome:<9}{detail}")
         out.print(f"{listing(f'{count} {outcome}' for outcome, count in counts.items())}. Wrote {REPORT}")
     if counts[FAILED]:
@@ -71,7 +73,7 @@ def _show(found: "Diagnosis") -> None:
     out.print()
     out.print("Back ends", style="bold")
     for one in found.backends:
-        state = "unusable" if one.problem else "ready"
+        state = "unsupported" if not one.supported else "unusable" if one.problem else "ready"
         out.print(f"  {one.module:<14}{one.device:<6}{one.version or '-':<12}{state}")
         if one.problem:
             cause, _, _ = one.problem.partition(" Install urma[")

@@ -8,7 +8,6 @@ from typing import Any
 from urma.errors import InputError, UnavailableError, install_hint
 from urma.runtime.backends.runner import checked_info
 from urma.runtime.backends.selection import check_content
-from urma.runtime.backends.tensorrt.drivers import open_driver
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, record_path, write_record
 from urma.runtime.backends.tensorrt.library import (
     RTX,
@@ -20,6 +19,7 @@ from urma.runtime.backends.tensorrt.library import (
     logger,
 )
 from urma.runtime.backends.tensorrt.support import unsupported
+from urma.runtime.cuda.drivers import open_driver
 from urma.runtime.info import INPUT, ModelInfo
 from urma.runtime.onnx_metadata import read_info
 from urma.system.files import StrPath, existing_file, set_aside, write_bytes

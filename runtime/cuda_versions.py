@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from urma.errors import install_command, listing
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 
 DRIVER = Path("/proc/driver/nvidia/version")
 _LEAST_DRIVER, _LEAST_CAPABILITY = 580, 7.5  # for CUDA 13

@@ -1,17 +1,47 @@
 """What a frame may be. Its shape and type are checked here and nowhere else."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
-from urma.data.images import MAX_PIXELS, Frame, Size
-from urma.errors import InputError
+from urma.data.images import MAX_PIXELS, Frame, Size, resize_labels
+from urma.errors import InputError, first_line
+from urma.runtime.cuda.arrays import GpuArray, SupportsDLPack
+
+FrameLike = Frame | SupportsDLPack  # as a caller gives it
+AnyFrame = Frame | GpuArray
 
 
-def checked_frame(frame: object) -> Frame:
-    if not isinstance(frame, np.ndarray):
+def size_of(frame: AnyFrame) -> Size:
+    return Size(frame.shape[1], frame.shape[0])
+
+
+def resized_output(output: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Every output is resized as the labels are, so that they still agree pixel by pixel."""
+    if output.ndim == 2:
+        return resize_labels(output, size)
+    return np.stack([resize_labels(plane, size) for plane in output])
+
+
+def host_array(frame: Any) -> NDArray[Any]:
+    """A NumPy array, or a view of another library's tensor in the host's memory."""
+    if isinstance(frame, np.ndarray):
+        return frame
+    if not hasattr(frame, "__dlpack__"):
         raise InputError(
             f"The frame is of type {type(frame).__name__}, not a NumPy array. Give an H×W×3 array of uint8, "
             "as numpy.asarray(image.convert('RGB')) makes from a Pillow image."
         )
+    try:
+        return np.from_dlpack(frame)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The frame cannot be read ({first_line(error)}). Give uint8, on the CPU or on an NVIDIA GPU."
+        ) from None
+
+
+def check_frame(frame: AnyFrame) -> None:
     if frame.ndim != 3 or frame.shape[2] != 3:
         raise InputError(f"The frame has shape {frame.shape}, not H×W×3. {_reshaping(frame.shape)}")
     if frame.dtype != np.uint8:
@@ -19,10 +49,21 @@ def checked_frame(frame: object) -> Frame:
             f"The frame holds {frame.dtype}. Give uint8 from 0 to 255: the model normalises its own input."
         )
     if frame.size == 0:
-        raise InputError(f"The frame is {Size.of(frame)}, so it has no pixels. Check how it was cropped.")
+        raise InputError(f"The frame is {size_of(frame)}, so it has no pixels. Check how it was cropped.")
     if frame.size > 3 * MAX_PIXELS:
         raise InputError(f"The frame has over {MAX_PIXELS // 10**6} million pixels. Make it smaller.")
-    return frame
+
+
+def check_labels(labels: GpuArray, frame: AnyFrame) -> None:
+    packed = GpuArray.packed(labels.address, frame.shape[:2], np.dtype(np.uint8))
+    steps = zip(labels.shape, labels.strides, packed.strides, strict=False)
+    if (labels.shape, labels.dtype) != (packed.shape, packed.dtype) or any(
+        side > 1 and own != wanted for side, own, wanted in steps
+    ):
+        raise InputError(
+            f"The tensor for the labels holds {labels.dtype} of shape {labels.shape}. "
+            f"Give a contiguous one of uint8, of the frame's shape {packed.shape}."
+        )
 
 
 def _reshaping(shape: tuple[int, ...]) -> str:

@@ -4,7 +4,9 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,17 +15,29 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from urma.data.images import Frame, Labels, Size, SizeLike, parse_size, resize_frame, resize_labels
+from urma.data.images import Labels, Size, SizeLike, parse_size, resize_frame
 from urma.errors import InputError, UsageError
-from urma.runtime.backends.runner import Runner
+from urma.runtime.backends.runner import Runner, check_images
 from urma.runtime.backends.selection import open_runner
-from urma.runtime.frames import checked_frame
+from urma.runtime.cuda.arrays import GpuArray, SupportsDLPack, gpu_of
+from urma.runtime.cuda.gate import using_gpu
+from urma.runtime.cuda.transfers import Transfers
+from urma.runtime.fast_path.pool import LANES, FastPath
+from urma.runtime.frames import (
+    AnyFrame,
+    FrameLike,
+    check_frame,
+    check_labels,
+    host_array,
+    resized_output,
+    size_of,
+)
 from urma.runtime.info import CONFIDENCE, LABELS, PROBABILITIES, ModelInfo
 from urma.runtime.streaming import Pipeline
 from urma.system.files import StrPath
 
 T = TypeVar("T")
-WORKERS = 3  # of a stream: while one has the network, the others resize
+WORKERS = LANES  # of a stream. On the plain path, one has the network while the others resize
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +53,12 @@ class Segmenter:
     """Runs an .onnx file, an .engine file, or the best export of a run folder.
 
     `backend` is onnxruntime, openvino or tensorrt, and `device` is cpu, cuda or cuda:N. What is named is used
-    or refused, and what is left out is the fastest that works here. `precision` picks a run's fp32, fp16 or
-    int8 file, or has OpenVINO run an fp32 file in bf16. `size` holds a dynamic export to one working size.
-    `threads` limits the CPU threads inside the network.
+    or refused. What is left out is what `urma bench` found best here, or else the first that works.
+    `precision` picks a run's fp32, fp16 or int8 file, or has OpenVINO run an fp32 file in bf16. `size` holds
+    a dynamic export to one working size. `threads` limits the CPU threads inside the network. `fast=False`
+    keeps a GPU to the plain path, which loads sooner and takes less memory.
 
-    Threads may share a Segmenter: they resize side by side, and take turns at the network.
+    A frame is a NumPy array, or a tensor on the CPU or a GPU that has DLPack. Threads may share a Segmenter.
     """
 
     def __init__(
@@ -55,13 +70,26 @@ class Segmenter:
         threads: int | None = None,
         precision: str | None = None,
         size: SizeLike | None = None,
+        fast: bool = True,
     ) -> None:
         self._size = None if size is None else parse_size(size)
-        self._choice, self._runner = open_runner(Path(path), backend, device, threads, precision)
-        self._lock = threading.Lock()
-        self._finalizer = weakref.finalize(self, _close, self._runner, self._lock)
+        with nullcontext() if device == "cpu" else using_gpu():
+            self._choice, self._runner = open_runner(Path(path), backend, device, threads, precision)
+            self._fast, self._transfers = FastPath(self._choice, self.info), Transfers()
+            self._lock = threading.Lock()
+            parts = self._fast, self._transfers, self._runner, self._lock
+            self._finalizer = weakref.finalize(self, _close, *parts)
+            try:
+                self._check_size()
+                if fast and (variants := self._runner.variants()):
+                    plain = partial(self._run_plainly, names=self.info.outputs)
+                    self._fast.open(variants, self._size or self.info.size, plain)
+            except BaseException:
+                self.close()
+                raise
+
+    def _check_size(self) -> None:
         if self._size and not self.info.takes(self._size):
-            self.close()
             smallest, _, largest = self.info.size_range
             sizes = f"sizes from {smallest} to {largest}" if self.info.dynamic else f"only {smallest}"
             raise UsageError(f"{self.path} takes {sizes}, not {self._size}. Export it at that size.")
@@ -88,11 +116,25 @@ class Segmenter:
     def info(self) -> ModelInfo:
         return self._runner.info
 
-    def __call__(self, frame: Frame) -> Labels:
-        """The H×W class indices of an H×W×3 uint8 RGB frame of any size, in an array of their own."""
-        return self._segment([checked_frame(frame)], [LABELS])[0].labels
+    @property
+    def fast_path(self) -> str | None:
+        """What the GPU's fast path uses, or None on the plain path and on a CPU."""
+        return None if (variant := self._fast.variant) is None else str(variant)
 
-    def predict(self, frames: Iterable[Frame], names: Sequence[str] | None = None) -> list[Prediction]:
+    def __call__(self, frame: FrameLike) -> Labels:
+        """The H×W class indices of an H×W×3 uint8 RGB frame of any size, in an array of their own."""
+        return self._segment([self._taken(frame)], [LABELS])[0].labels
+
+    def segment_into(self, frame: FrameLike, labels: SupportsDLPack) -> None:
+        """Write the frame's labels into an H×W uint8 tensor on a GPU. They are there when this returns."""
+        if (device := gpu_of(labels)) is None:
+            raise InputError("The tensor for the labels is not on a GPU. For an array, call the Segmenter.")
+        taken, target = self._taken(frame), self._transfers.view(labels, device)
+        check_labels(target, taken)
+        if not self._fast.segment_into(taken, target, self._working_size(taken)):
+            self._transfers.write(target, self._segment([taken], [LABELS])[0].labels)
+
+    def predict(self, frames: Iterable[FrameLike], names: Sequence[str] | None = None) -> list[Prediction]:
         """Each frame's labels, with the named outputs or all. The frames fill the model's batches.
 
         They may differ in size. Each is read as it comes, so they may be one buffer that a camera refills.
@@ -103,7 +145,9 @@ class Segmenter:
                 predictions += self._segment(batch, names)
         return predictions
 
-    def stream(self, frames: Iterable[Frame], *, ahead: int | None = None) -> Generator[Labels, None, None]:
+    def stream(
+        self, frames: Iterable[FrameLike], *, ahead: int | None = None
+    ) -> Generator[Labels, None, None]:
         """Each frame's labels, in order. Reading `frames`, resizing, copies and the network overlap.
 
         `frames` is read in another thread, and each is copied before the next is asked for. Those that are
@@ -114,57 +158,82 @@ class Segmenter:
         return self._stream(frames, [LABELS], ahead, lambda prediction: prediction.labels)
 
     def stream_predictions(
-        self, frames: Iterable[Frame], names: Sequence[str] | None = None, *, ahead: int | None = None
+        self, frames: Iterable[FrameLike], names: Sequence[str] | None = None, *, ahead: int | None = None
     ) -> Generator[Prediction, None, None]:
         """As `stream`, but each frame's Prediction, with the named outputs or all."""
         names = self._names([LABELS, *(names or self.info.outputs)])
         return self._stream(frames, names, ahead, lambda prediction: prediction)
 
     def _stream(
-        self, frames: Iterable[Frame], names: list[str], ahead: int | None, part: Callable[[Prediction], T]
+        self,
+        frames: Iterable[FrameLike],
+        names: list[str],
+        ahead: int | None,
+        part: Callable[[Prediction], T],
     ) -> Generator[T, None, None]:
         if ahead is not None and not (isinstance(ahead, int) and ahead >= 1):
             raise UsageError(f"ahead is {ahead!r}. Give a whole number of frames, from 1.")
         floats = (CONFIDENCE in names) + (PROBABILITIES in names) * max(len(self.info.names), 1)
-        pipeline: Pipeline[Frame, T] = Pipeline(
+        pipeline: Pipeline[AnyFrame, T] = Pipeline(
             lambda batch: list(map(part, self._segment(batch, names))),
             key=self._working_size,
-            nbytes=lambda frame: frame.nbytes + math.prod(Size.of(frame)) * (1 + 4 * floats),
+            nbytes=lambda frame: frame.nbytes + math.prod(size_of(frame)) * (1 + 4 * floats),
             batch=self.info.batch,
             workers=WORKERS,
             ahead=ahead or (WORKERS + 1) * self.info.batch + 1,
         )
         return pipeline.results(self._copies(frames))
 
-    def _copies(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        if isinstance(frames, np.ndarray) and frames.ndim == 3:
+    def _copies(self, frames: Iterable[FrameLike]) -> Iterator[AnyFrame]:
+        if getattr(frames, "ndim", None) == 3:
             raise InputError("This takes several frames. Put one frame in a list.")
-        return (checked_frame(frame).copy() for frame in iter(frames))
+        return (
+            self._transfers.copy(frame) if isinstance(frame, GpuArray) else frame.copy()
+            for frame in map(self._taken, frames)
+        )
 
-    def _segment(self, frames: Sequence[Frame], names: Sequence[str]) -> list[Prediction]:
+    def _taken(self, given: Any) -> AnyFrame:
+        device = gpu_of(given)
+        frame = host_array(given) if device is None else self._transfers.view(given, device)
+        check_frame(frame)
+        return frame
+
+    def _segment(self, frames: Sequence[AnyFrame], names: Sequence[str]) -> list[Prediction]:
         """Up to one batch of frames, which have one working size."""
+        if found := self._fast.segment(frames, names, self._working_size(frames[0])):
+            return [Prediction(**outputs) for outputs in found]
         outputs = self.run(self._input(frames), names)
         return [
-            Prediction(**{name: _resized(output[index], Size.of(frame)) for name, output in outputs.items()})
+            Prediction(
+                **{name: resized_output(maps[index], size_of(frame)) for name, maps in outputs.items()}
+            )
             for index, frame in enumerate(frames)
         ]
 
-    def prepare(self, frame: Frame, *more: Frame) -> NDArray[np.uint8]:
+    def prepare(self, frame: FrameLike, *more: FrameLike) -> NDArray[np.uint8]:
         """The network's N×H×W×3 input for up to one batch of frames. The last frame fills a fixed batch."""
-        images = self._input(list(map(checked_frame, (frame, *more))))
-        return images.copy() if np.may_share_memory(images, frame) else images
+        images = self._input(list(map(self._taken, (frame, *more))))
+        return images if images.flags.owndata else images.copy()
 
-    def _input(self, frames: Sequence[Frame]) -> NDArray[np.uint8]:
+    def _input(self, frames: Sequence[AnyFrame]) -> NDArray[np.uint8]:
         """The same, but one frame that needs no resize is not copied."""
         size = self._working_size(frames[0])
-        images = [resize_frame(frame, size, self.info.resize) for frame in frames]
+        on_host = (self._transfers.read(one) if isinstance(one, GpuArray) else one for one in frames)
+        images = [resize_frame(frame, size, self.info.resize) for frame in on_host]
         images += images[-1:] * (self.info.batch_for(len(images)) - len(images))
         return images[0][np.newaxis] if len(images) == 1 else np.stack(images)
 
     def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         """The network alone, on what `prepare` gave: the named outputs, or all, at the working size."""
         names = self._names(names or self.info.outputs)
-        with self._lock:
+        if self._fast.variant:
+            check_images(images, self.info)
+            if found := self._fast.segment(list(images), names, Size.of(images[0])):
+                return {name: np.stack([outputs[name] for outputs in found]) for name in names}
+        return self._run_plainly(images, names)
+
+    def _run_plainly(self, images: NDArray[np.uint8], names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        with self._using_device(), self._lock:
             if not self._finalizer.alive:
                 raise UsageError(f"The Segmenter of {self.path} is closed. Create another.")
             outputs = self._runner.run(images, names)
@@ -181,12 +250,16 @@ class Segmenter:
             raise UsageError(f"{self.path} gives no {missing[0]!r}. Export the model with that output.")
         return list(dict.fromkeys(names))
 
-    def _working_size(self, frame: Frame) -> Size:
-        return self._size or self.info.size_for(Size.of(frame))
+    def _using_device(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.device == "cpu" else using_gpu()
+
+    def _working_size(self, frame: AnyFrame) -> Size:
+        return self._size or self.info.size_for(size_of(frame))
 
     def close(self) -> None:
         """Wait for the frame in the network, then free the model. Closing again does nothing."""
-        self._finalizer()
+        with self._using_device():
+            self._finalizer()
 
     def __enter__(self) -> Self:
         return self
@@ -198,13 +271,10 @@ class Segmenter:
         return f"Segmenter({str(self.path)!r}, backend={self.backend!r}, device={self.device!r})"
 
 
-def _resized(output: NDArray[Any], size: Size) -> NDArray[Any]:
-    """Every output is resized as the labels are, so that they still agree pixel by pixel."""
-    if output.ndim == 2:
-        return resize_labels(output, size)
-    return np.stack([resize_labels(plane, size) for plane in output])
-
-
-def _close(runner: Runner, lock: threading.Lock) -> None:
-    with lock:
-        runner.close()
+def _close(fast: FastPath, transfers: Transfers, runner: Runner, lock: threading.Lock) -> None:
+    fast.close()
+    try:
+        transfers.close()
+    finally:
+        with lock:
+            runner.close()

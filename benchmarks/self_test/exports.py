@@ -27,10 +27,30 @@ def checks(module: str, device: str) -> dict[str, Callable[[], tuple[bool, str]]
 
 
 def _as_it_is(path: Path, backend: str, device: str, precision: str | None = None) -> tuple[bool, str]:
-    with Segmenter(path, backend=backend, device=device, precision=precision) as segmenter:
-        if not segmenter.info.dynamic:
-            return agreement(segmenter)
-        return min(agreement(partial(_at, segmenter, size), size) for size in (SIZE, ODD_SIZE))
+    """On a GPU the plain path is held to the stored labels too, since the fast one may give way to it."""
+    passed, detail, way = _on_a_path(path, backend, device, precision, fast=True)
+    if device == "cpu":
+        return passed, detail
+    if way is None:
+        return passed, f"{detail}, on the plain path. The log says why the fast one gave way"
+    plain_passed, plain_detail, _ = _on_a_path(path, backend, device, precision, fast=False)
+    return passed and plain_passed, f"{detail} with {way}, and {plain_detail} on the plain path"
+
+
+def _on_a_path(
+    path: Path, backend: str, device: str, precision: str | None, *, fast: bool
+) -> tuple[bool, str, str | None]:
+    with Segmenter(path, backend=backend, device=device, precision=precision, fast=fast) as segmenter:
+        if segmenter.info.dynamic:
+            found = min(agreement(partial(_at, segmenter, size), size) for size in (SIZE, ODD_SIZE))
+        else:
+            found = min(agreement(segmenter), agreement(partial(_streamed, segmenter)))
+        return *found, segmenter.fast_path
+
+
+def _streamed(segmenter: Segmenter, frame: Frame) -> Labels:
+    """The last of several frames in flight."""
+    return list(segmenter.stream([255 - frame] * 3 + [frame]))[-1]
 
 
 def _at(segmenter: Segmenter, size: Size, frame: Frame) -> Labels:

@@ -64,7 +64,9 @@ def _places(found: Diagnosis) -> Iterator[tuple[str, str] | Check]:
 
 
 def _unusable(one: Availability, found: Diagnosis) -> str:
-    """A back end that is installed for a device that is here has failed. Any other is only absent."""
+    """A back end that is installed for a device that is here, and that it supports, has failed."""
+    if not one.supported:
+        return SKIPPED
     if one.device == "cuda" and not (found.hardware["gpu"] or found.hardware["driver"]):
         return SKIPPED
     if (one.module, one.device) == ("onnxruntime", "cuda"):

@@ -1,8 +1,9 @@
-"""ONNX Runtime, on the CPU or on CUDA. Both go through IOBinding, so the CPU tests the GPU's path."""
+"""ONNX Runtime's plain path, on the CPU or on CUDA. Both go through IOBinding, so the CPU tests both."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.errors import InputError, UnavailableError, UrmaError, first_line, install_hint, require
+from urma.runtime.backends.onnxruntime_network import OnnxRuntimeNetwork
 from urma.runtime.backends.runner import Tensor, check_images, checked_info, gpu_index
+from urma.runtime.cuda.network import Variant
 from urma.runtime.info import FORMAT_KEY, INPUT, ModelInfo
 from urma.system.progress import log
 
@@ -19,6 +22,8 @@ PROBE = bytes.fromhex(  # an ONNX file that holds one Relu
     "08093a330a0c0a0178120179220452656c751201675a0f0a0178120a0a08080112040a"
     "020801620f0a0179120a0a08080112040a02080142040a001011"
 )
+GRAPHS, NHWC = "CUDA graphs", "NHWC"
+OPTIONS = {GRAPHS: "enable_cuda_graph", NHWC: "prefer_nhwc"}  # the CUDA provider's
 FATAL = 4  # ONNX Runtime's log level at which it does not also print the errors that it raises
 
 
@@ -66,6 +71,24 @@ class OnnxRuntimeRunner:
                 f"ONNX Runtime failed to run {self._path} ({first_line(error)}). "
                 "Check the device's free memory, or export the model again."
             ) from None
+
+    def variants(self) -> list[Variant]:
+        ways = [(GRAPHS, NHWC), (GRAPHS,), (NHWC,), ()] if self._place[0] == "cuda" else []
+        return [Variant(features, partial(self._network, features)) for features in ways]
+
+    def _network(
+        self, features: Sequence[str], driver: object, stream: int, shapes: Collection[tuple[int, ...]]
+    ) -> OnnxRuntimeNetwork:
+        index = self._place[1]
+        provider = _provider(index, user_compute_stream=stream, **{OPTIONS[name]: 1 for name in features})
+
+        def start() -> Any:
+            session = _session(self._ort, self._path, 1, provider)
+            if session.get_providers()[0] != CUDA:
+                raise UnavailableError("ONNX Runtime's CUDA provider did not load.")
+            return session
+
+        return OnnxRuntimeNetwork(self._ort, start, index, shapes if GRAPHS in features else ())
 
     def close(self) -> None:
         self._binding = self._image = self._session = None
@@ -125,6 +148,15 @@ def _cpu_session(ort: Any, path: Path | bytes, threads: int | None) -> Any:
         ) from None
 
 
+def _provider(index: int, **options: int) -> tuple[str, dict[str, int]]:
+    """TF32 would round what is called fp32.
+
+    A device_id makes ONNX Runtime look for a plugin of that device and warn that there is none, so the
+    first GPU, which is the default, is not named.
+    """
+    return CUDA, {**({"device_id": index} if index else {}), "use_tf32": 0, **options}
+
+
 def _cuda_session(ort: Any, path: Path | bytes, threads: int | None, index: int) -> Any:
     """A session on CUDA. Left alone, ONNX Runtime would move a layer, or all of them, to the CPU."""
     if not has_cuda():
@@ -134,7 +166,7 @@ def _cuda_session(ort: Any, path: Path | bytes, threads: int | None, index: int)
     with redirect_stdout(io.StringIO()) as said:  # it prints, and standard output may be the user's JSON
         ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed
     log.debug(f"ONNX Runtime: {said.getvalue()}")
-    provider = CUDA, {"device_id": index, "use_tf32": 0}  # TF32 would round what is called fp32
+    provider = _provider(index)
     cause = "its CUDA provider did not load"
     for strict in (True, False):
         try:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from urma.errors import UnavailableError, UrmaError, UsageError, first_line, install_hint, require
 from urma.runtime.backends.runner import Tensor, check_images, checked_info
+from urma.runtime.cuda.network import Variant
 from urma.runtime.info import INPUT, OUTPUTS, UNKNOWN
 from urma.runtime.onnx_metadata import read_info
 
@@ -68,6 +69,9 @@ class OpenVinoRunner:
                 "Check the free memory, or choose the back end onnxruntime."
             ) from None
         return {name: results[self._places[name]].copy() for name in names or self._places}
+
+    def variants(self) -> list[Variant]:
+        return []
 
     def close(self) -> None:
         self._request = None

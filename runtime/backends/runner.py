@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from urma.data.images import MAX_SIDE, Size
 from urma.errors import InputError, UsageError, listing
+from urma.runtime.cuda.network import Variant
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, MAX_BATCH, PROBABILITIES, ModelInfo
 
 
@@ -20,6 +21,9 @@ class Runner(Protocol):
 
     def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         """The named outputs, or all, for N×H×W×3 images of a shape that it takes. The caller owns them."""
+
+    def variants(self) -> list[Variant]:
+        """Its ways to serve the GPU's fast path, fastest first. Their networks are closed before it is."""
 
     def close(self) -> None:
         """Free all that the runner holds. Closing again does nothing."""

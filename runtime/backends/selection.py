@@ -2,15 +2,17 @@
 
 import importlib.util
 import re
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from urma.errors import InputError, UnavailableError, UsageError, listing, suggestion
+from urma.errors import InputError, UnavailableError, UrmaError, UsageError, listing, suggestion
 from urma.runs.folder import export_folder_of
+from urma.runtime.backends.benched import ranking
 from urma.runtime.backends.onnxruntime_runner import OnnxRuntimeRunner, has_cuda
 from urma.runtime.backends.openvino_runner import OpenVinoRunner
 from urma.runtime.backends.runner import Runner
@@ -67,12 +69,18 @@ def open_runner(
     """The best runner that the options allow and that works here. A damaged file is never passed over."""
     check_options(backend, device, threads, precision)
     reasons: dict[Choice, UnavailableError] = {}
-    for choice in _narrowed(path, backend, device, precision):
+    usual = _narrowed(path, backend, device, precision)
+    benched = _benched(path, usual, device, precision) if backend is None else []
+    for choice, in_bf16 in dict.fromkeys([*benched, *((one, precision == "bf16") for one in usual)]):
         entry = BACKENDS[choice.backend]
-        start = entry.bf16_runner if precision == "bf16" and entry.bf16_runner else entry.runner
+        start = entry.bf16_runner if in_bf16 and entry.bf16_runner else entry.runner
         try:
             runner = start(choice.path, choice.device, threads)
-        except UnavailableError as error:
+        except UrmaError as error:
+            for cause in _chain(error):  # its frames would hold the failed model's memory
+                traceback.clear_frames(cause.__traceback__)
+            if not isinstance(error, UnavailableError):
+                raise
             reasons[choice] = error
             continue
         if precision not in (None, runner.info.precision):
@@ -84,9 +92,40 @@ def open_runner(
         for passed, reason in reasons.items():
             report = log.warning if _expected_to_work(passed) else log.debug
             report(f"Running {choice}, and not {passed}. {reason}")
+        if (choice, in_bf16) in benched:
+            log.info(f"Taking {choice} in {runner.info.precision}, by urma bench's report for this machine.")
         return choice, runner
     # The choice that asks least of the machine has the shortest way out.
     raise reasons[max(reasons, key=lambda one: (one.device == "cpu", one.backend == "onnxruntime"))]
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__context__
+
+
+def _benched(
+    path: Path, usual: list[Choice], device: str | None, precision: str | None
+) -> list[tuple[Choice, bool]]:
+    """What bench ranked of all that the options allow, and whether in bf16. A file keeps its precision."""
+    export = usual[0].path.absolute().parent
+    if export.name != "export":
+        return []
+    first = next(filter(_expected_to_work, usual), usual[0])
+    found = []
+    for timed in ranking(export.parent, first):
+        in_bf16 = timed.precision == "bf16"
+        allowed = path.is_dir() or (timed.path.name == path.name and (precision or not in_bf16))
+        on_device = device is None or _numbered(device) == _numbered(timed.device)
+        if allowed and on_device and precision in (None, timed.precision) and timed.backend in BACKENDS:
+            file = usual[0].path.with_name(timed.path.name)
+            found.append((Choice(file, timed.backend, device or timed.device), in_bf16))
+    return found
+
+
+def _numbered(device: str) -> str:
+    return "cuda:0" if device == "cuda" else device
 
 
 def _expected_to_work(choice: Choice) -> bool:

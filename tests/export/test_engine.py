@@ -14,9 +14,9 @@ from urma.benchmarks.self_test.reference import FILES
 from urma.export import engine
 from urma.export.engine import TIMING_CACHE, engine_from_onnx
 from urma.runtime import ModelInfo
-from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import load_plugins
+from urma.runtime.cuda.driver import Gpu
 
 trt = pytest.importorskip("tensorrt_rtx", reason="engines here need urma[rtx]")
 

@@ -25,9 +25,9 @@ from urma.errors import CheckError, InputError, UsageError
 from urma.export import check_exportable, engine, export, ranges, staging, verification
 from urma.runs.folder import open_run
 from urma.runtime import Segmenter
-from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import find_gpu, installed
+from urma.runtime.cuda.driver import Gpu
 from urma.runtime.onnx_metadata import read_info
 from urma.system.files import sha256
 

@@ -7,7 +7,7 @@ from support.fake_gpu_tensorrt import write_engine
 from support.graphs import FULL, INFO, write_onnx
 from urma import InputError
 from urma.export.triton import _escaped, write_triton
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 
 GPU = Gpu("L4", "8.9")
 

@@ -12,9 +12,10 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
+def stand_in(monkeypatch, tmp_path):
     """Puts the stand-in GPU behind a CUDA package, and afterwards holds that the test left it empty."""
     gpu = FakeGpu()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
     def install(driver):
         gpu.module = DRIVERS[driver](monkeypatch, gpu)

@@ -4,7 +4,7 @@ from importlib import metadata
 import pytest
 
 from urma.runtime import cuda_versions
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 from urma.runtime.cuda_versions import cuda_majors, driver_version, mismatches
 
 CUDA_12 = {"torch": "2.10.0", "onnxruntime-gpu": "1.26.0", "tensorrt-cu12": "11.4", "cuda-bindings": "12.9.4"}

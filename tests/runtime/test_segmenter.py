@@ -16,7 +16,7 @@ from urma.data.images import Size
 from urma.runs.folder import create_run
 from urma.runtime import Segmenter
 from urma.runtime.backends.selection import candidates
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 
 
 @pytest.fixture

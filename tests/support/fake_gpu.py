@@ -1,4 +1,4 @@
-"""A stand-in for a GPU and its driver. fake_gpu_cuda.py and fake_gpu_tensorrt.py give it the real APIs.
+"""A stand-in for a GPU and its driver. The other fake_gpu_*.py files give it the real APIs.
 
 Memory is real and starts as garbage. Queued work does nothing until its stream is synchronised, and captured
 work nothing until its graph is launched. So code that copies too little, queues in the wrong order or does
@@ -13,7 +13,7 @@ from types import ModuleType
 
 import numpy as np
 
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 
 GARBAGE = 0xCD
 
@@ -27,6 +27,9 @@ class FakeGpu:
         self.facts = Gpu("Stand-in GPU", "8.6")
         self.count = 1
         self.device_memory, self.pinned_memory, self.streams = {}, {}, {}
+        self.foreign_memory, self.modules = {}, {}
+        self.spoilers = {}  # an event, and what is done to the memory that it wrote
+        self.global_capture = None  # the thread that captures in the mode that allows no other
         self.graphs = {}  # recordings and their executable forms, each a list of work
         self.capturing = {}  # a stream, and the work recorded on it or None once that has gone wrong
         self.objects = []  # the kinds of TensorRT object that are alive
@@ -55,11 +58,17 @@ class FakeGpu:
     def need_context(self):
         if not self.contexts:
             raise Misuse("no context is current in this thread")
+        if self.global_capture not in (None, threading.get_ident()):
+            raise Misuse("another thread is capturing in the global mode")
         self.used_devices.add(self.contexts[-1])
+
+    def after(self, event, memory):
+        if spoil := self.spoilers.get(event):
+            spoil(memory)
 
     def held(self):
         pools = self.device_memory, self.pinned_memory, self.streams, self.graphs, self.objects, self.contexts
-        return [item for pool in pools for item in pool]
+        return [item for pool in (*pools, self.modules) for item in pool]
 
     def create_stream(self):
         self.need_context()
@@ -72,8 +81,14 @@ class FakeGpu:
 
     def allocate(self, size):
         self.need_context()
-        self.device_memory[address := next(self._handles)] = np.full(size, GARBAGE, np.uint8)
-        return address
+        memory = np.full(size, GARBAGE, np.uint8)
+        self.device_memory[memory.ctypes.data] = memory
+        return memory.ctypes.data
+
+    def load_module(self, ptx):
+        self.need_context()
+        self.modules[handle := next(self._handles)] = ptx
+        return handle
 
     def pin(self, size):
         self.need_context()
@@ -85,12 +100,15 @@ class FakeGpu:
         self.need_context()
         if any(self.streams.values()):
             raise Misuse("memory was freed while work was queued")
-        memory = self._span(pool, address, 0)
-        memory.base[:] = GARBAGE
+        pool[address][:] = GARBAGE
         self._freed.append(pool.pop(address))  # a stale view then reads garbage, and does not crash the tests
 
     def on_device(self, address, size):
-        return self._span(self.device_memory, address, size)
+        return self._span(self.device_memory | self.foreign_memory, address, size)
+
+    def copy(self, to, address, size, stream):
+        target, source = self.on_device(to, size), self.on_device(address, size)
+        self.queue(stream, lambda: np.copyto(target, source))
 
     def upload(self, address, host, size, stream):
         target, source = self.on_device(address, size), self._span(self.pinned_memory, host, size)
@@ -124,7 +142,7 @@ class FakeGpu:
         return self._add_graph("executable", self._graph(recording, "recording"))
 
     def launch(self, graph, stream):
-        for work in self._graph(graph, "executable"):
+        for work in self._graph(graph, "executable") * self.succeeds("replay"):
             self.queue(stream, work)
 
     def destroy_graph(self, handle, kind):
@@ -155,12 +173,37 @@ class FakeGpu:
         return self.streams[handle]
 
     def _span(self, pool, address, size):
-        kind = "device" if pool is self.device_memory else "pinned"
-        if address not in pool:
-            raise Misuse(f"{address:#x} is not {kind} memory")
-        if size > pool[address].size:
-            raise Misuse(f"{size} bytes overrun {pool[address].size} of {kind} memory")
-        return pool[address][:size]
+        kind = "pinned" if pool is self.pinned_memory else "device"
+        for start, memory in list(pool.items()):
+            if start <= address < start + memory.size:
+                if address + size > start + memory.size:
+                    raise Misuse(f"{size} bytes overrun {memory.size} of {kind} memory")
+                return memory[address - start :][:size]
+        raise Misuse(f"{address:#x} is not {kind} memory")
+
+
+class Tensor:
+    """Another library's tensor on the stand-in GPU, with NumPy's own DLPack capsule.
+
+    `fill` is queued on that library's stream, so only a consumer that hands over its own and waits sees it.
+    """
+
+    def __init__(self, gpu, shape, dtype=np.uint8, view=lambda array: array, device=0):
+        memory = np.full(shape, GARBAGE, dtype)
+        self.array, self._gpu, self._device, self._work = view(memory), gpu, device, []
+        gpu.foreign_memory[memory.ctypes.data] = memory.reshape(-1).view(np.uint8)
+
+    def fill(self, values):
+        self._work.append(lambda: np.copyto(self.array, values))
+        return self
+
+    def __dlpack_device__(self):
+        return 2, self._device
+
+    def __dlpack__(self, *, stream=None):
+        while self._work:
+            self._gpu.queue(stream, self._work.pop(0))
+        return self.array.__dlpack__()
 
 
 def install_module(monkeypatch, name, **members):

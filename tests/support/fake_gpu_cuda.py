@@ -1,5 +1,6 @@
 """The stand-in GPU behind the APIs of cuda-bindings and of pycuda."""
 
+import ctypes
 import math
 import sys
 from types import SimpleNamespace
@@ -7,9 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from support import fake_gpu_kernel
 from support.fake_gpu import Misuse, install_module
+from urma.runtime.backends.onnxruntime_runner import CPU, import_onnxruntime
 
 ENUMS = "CUresult", "CUdevice_attribute", "CUstream_flags", "CUstreamCaptureMode"
+
+
+def _hide_the_real_gpu(monkeypatch):
+    """A real CUDA provider would crash on the stand-in's streams and addresses."""
+    monkeypatch.setattr(import_onnxruntime(), "get_available_providers", lambda: [CPU])
 
 
 def install_cuda_bindings(monkeypatch, gpu):
@@ -20,7 +28,28 @@ def install_cuda_bindings(monkeypatch, gpu):
         attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: 0,
         attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: 1,
     }
+
+    def get_function(module, name):
+        fake_gpu_kernel.check_entry(gpu.modules[int(module)], name.decode())
+        return real.CUfunction(int(module))
+
+    def launch(kernel, blocks, rows, planes, threads, height, depth, shared, stream, parameters, extra):
+        assert int(kernel) in gpu.modules and (rows, planes, height, depth, shared, extra) == (
+            1,
+            1,
+            1,
+            1,
+            0,
+            0,
+        )
+        job = (ctypes.c_int64 * fake_gpu_kernel.FIELDS).from_address(
+            ctypes.c_void_p.from_address(parameters).value
+        )
+        fake_gpu_kernel.launch(gpu, blocks, threads, list(job), int(stream))
+
     queries = {
+        "cuModuleLoadData": lambda ptx: real.CUmodule(gpu.load_module(ptx)),
+        "cuModuleGetFunction": get_function,
         "cuDeviceGetCount": lambda: gpu.count,
         "cuDeviceGet": lambda index: real.CUdevice(index),
         "cuDeviceGetName": lambda length, device: (gpu.facts.name.encode() + b"\0").ljust(length, b"\xff"),
@@ -34,6 +63,9 @@ def install_cuda_bindings(monkeypatch, gpu):
         "cuGraphInstantiate": lambda graph, flags: real.CUgraphExec(gpu.instantiate(int(graph))),
     }
     actions = {
+        "cuLaunchKernel": launch,
+        "cuModuleUnload": lambda module: gpu.modules.pop(int(module)),
+        "cuMemcpyDtoDAsync": lambda to, at, size, stream: gpu.copy(to, at, size, int(stream)),
         "cuInit": lambda flags: None,
         "cuCtxPushCurrent": lambda context: gpu.contexts.append(int(context) - 1),
         "cuStreamDestroy": lambda stream: gpu.destroy_stream(int(stream)),
@@ -48,6 +80,7 @@ def install_cuda_bindings(monkeypatch, gpu):
         "cuMemcpyDtoHAsync": lambda host, at, size, stream: gpu.download(host, int(at), size, int(stream)),
     }
     log = []
+    _hide_the_real_gpu(monkeypatch)
 
     def with_status(name, function):
         def call(*arguments):
@@ -142,6 +175,30 @@ def install_pycuda(monkeypatch, gpu):
         def free(self):
             gpu.free(gpu.device_memory, self._address)
 
+    class Module:
+        _handle = None
+
+        def __init__(self, ptx):
+            guard("cuModuleLoadData")
+            self._handle = gpu.load_module(ptx)
+
+        def get_function(self, name):
+            guard("cuModuleGetFunction")
+            fake_gpu_kernel.check_entry(gpu.modules[self._handle], name)
+            return self._launch
+
+        def _launch(self, *arguments, block, grid, stream):
+            guard("cuLaunchKernel")
+            assert all(isinstance(one, np.int64) for one in arguments) and (block[1:], grid[1]) == ((1, 1), 1)
+            fake_gpu_kernel.launch(gpu, grid[0], block[0], arguments, stream.handle)
+
+        def __del__(self):
+            gpu.modules.pop(self._handle, None)
+
+    def memcpy_dtod_async(dest, src, size, stream=None):
+        guard("cuMemcpyDtoDAsync")
+        gpu.copy(dest, src, size, stream.handle if stream else 0)
+
     def pagelocked_empty(shape, dtype):
         guard("cuMemHostAlloc")
         address = gpu.pin(math.prod(shape) * np.dtype(dtype).itemsize)
@@ -167,6 +224,7 @@ def install_pycuda(monkeypatch, gpu):
 
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     install_module(monkeypatch, "pycuda")
+    _hide_the_real_gpu(monkeypatch)
     return install_module(
         monkeypatch,
         "pycuda.driver",
@@ -175,6 +233,8 @@ def install_pycuda(monkeypatch, gpu):
         Device=Device,
         Stream=Stream,
         init=lambda flags=0: guard("cuInit"),
+        module_from_buffer=Module,
+        memcpy_dtod_async=memcpy_dtod_async,
         mem_alloc=DeviceAllocation,
         pagelocked_empty=pagelocked_empty,
         memcpy_htod_async=memcpy_htod_async,

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from enum import Enum, IntEnum
 
 import numpy as np
@@ -13,6 +14,7 @@ from urma.runtime.backends.tensorrt.engine_record import EngineRecord, write_rec
 from urma.runtime.backends.tensorrt.library import LIBRARIES
 
 VERSION = "10.9.0"
+KERNELS = b"what tensorrt_rtx compiled"
 
 DataType = Enum("DataType", {"UINT8": np.uint8, "FLOAT": np.float32, "INT64": np.int64})
 TensorIOMode = Enum("TensorIOMode", ["NONE", "INPUT", "OUTPUT"])
@@ -71,8 +73,34 @@ class Runtime(_Object):
         return ICudaEngine(self._gpu, self._logger, plan.removeprefix(header))
 
 
+class IRuntimeCache(_Object):
+    _kernels = b""
+
+    def deserialize(self, blob):
+        self._kernels = bytes(blob) if bytes(blob) == KERNELS else b""
+        return bool(self._kernels)
+
+    def serialize(self):
+        return memoryview(self._kernels)
+
+
 class IRuntimeConfig(_Object):
     cuda_graph_strategy = CudaGraphStrategy.DISABLED
+    _cache = None
+
+    def create_runtime_cache(self):
+        return IRuntimeCache(self._gpu, self._logger, "ICudaEngine")
+
+    def set_runtime_cache(self, cache):
+        self._cache = weakref.ref(cache)
+        return True
+
+    def _compile(self):
+        cache = self._cache and self._cache()
+        if not (cache and cache._kernels):
+            self._gpu.calls.append("compile")
+        if cache:
+            cache._kernels = KERNELS
 
 
 class ICudaEngine(_Object):
@@ -109,6 +137,8 @@ class ICudaEngine(_Object):
     def create_execution_context(self, runtime_config=None):
         if not self._allows("create_execution_context"):
             return None
+        if runtime_config:
+            runtime_config._compile()
         maker = "IRuntimeConfig" if runtime_config else "ICudaEngine"
         return IExecutionContext(self._gpu, self._logger, self._session, self._tensors, maker)
 
@@ -147,7 +177,7 @@ class IExecutionContext(_Object):
                 self._gpu.capturing[stream_handle] = None
                 return False
         state["ran"] = True
-        session, arrays = self._session, {name: self._array(name) for name in self._tensors}
+        gpu, session, arrays = self._gpu, self._session, {name: self._array(name) for name in self._tensors}
 
         def compute():
             if state["changes"] != changes:
@@ -155,6 +185,8 @@ class IExecutionContext(_Object):
             results = session.run(None, {node.name: arrays[node.name] for node in session.get_inputs()})
             for node, result in zip(session.get_outputs(), results, strict=True):
                 arrays[node.name][...] = result
+            if stream_handle != next(iter(gpu.streams)):  # the first is the plain path's
+                gpu.after("network", arrays)
 
         self._gpu.queue(stream_handle, compute)
         return True

@@ -8,9 +8,9 @@ from onnx import TensorProto, helper
 
 from urma.data.images import Size
 from urma.runtime import ModelInfo
-from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, write_record
 from urma.runtime.backends.tensorrt.library import logger
+from urma.runtime.cuda.driver import Gpu
 
 INFO = ModelInfo(
     names=("red", "green", "blue"),

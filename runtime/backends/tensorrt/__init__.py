@@ -1,1 +1,1 @@
-"""TensorRT: its runner, its two packages, an engine's record, and the CUDA drivers."""
+"""TensorRT: its runner, its two packages and the GPUs that they support, and an engine's record."""

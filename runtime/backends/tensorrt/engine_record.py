@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from urma.errors import InputError, first_line
-from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.library import LIBRARIES
+from urma.runtime.cuda.driver import Gpu
 from urma.runtime.info import ModelInfo
 from urma.system.files import check_format, read_json, sha256, write_json
 

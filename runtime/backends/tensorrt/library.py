@@ -10,9 +10,9 @@ from typing import Any
 
 from urma.errors import UnavailableError, first_line, install_hint
 from urma.runtime.backends.runner import Tensor
-from urma.runtime.backends.tensorrt.cuda import Gpu
-from urma.runtime.backends.tensorrt.drivers import open_driver
 from urma.runtime.backends.tensorrt.support import RTX as RTX
+from urma.runtime.cuda.driver import Gpu
+from urma.runtime.cuda.drivers import open_driver
 from urma.system.progress import log
 
 LIBRARIES = {"tensorrt": "gpu", RTX: "rtx"}  # each module and its extra, in order of preference

@@ -1,7 +1,8 @@
-"""TensorRT, with pinned buffers and one stream that are allocated once, and a CUDA graph."""
+"""TensorRT's plain path, with pinned buffers and one stream that are allocated once."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,14 @@ from numpy.typing import NDArray
 
 from urma.errors import InputError, UnavailableError, UrmaError, listing
 from urma.runtime.backends.runner import Tensor, check_images, checked_info, gpu_index
-from urma.runtime.backends.tensorrt.cuda import Buffer, Gpu
-from urma.runtime.backends.tensorrt.drivers import open_driver
 from urma.runtime.backends.tensorrt.engine_record import PLATFORM, EngineRecord, read_record, record_path
 from urma.runtime.backends.tensorrt.library import RTX, describe_tensor, import_tensorrt, load_plugins, logger
+from urma.runtime.backends.tensorrt.network import TensorRtNetwork
+from urma.runtime.backends.tensorrt.runtime_cache import RuntimeCache
+from urma.runtime.backends.tensorrt.support import supports, unsupported
+from urma.runtime.cuda.driver import Buffer, Driver, Gpu
+from urma.runtime.cuda.drivers import open_driver
+from urma.runtime.cuda.network import Variant
 from urma.runtime.info import INPUT
 from urma.system.progress import log
 from urma.system.text import command_line
@@ -25,20 +30,18 @@ class TensorRtRunner:
         record = read_record(path) if record_path(path).exists() else None
         # The GPU comes first, because TensorRT can crash the process where there is no driver.
         self._driver = open_driver(gpu_index(device))
-        self._trt = _library(path, record)
+        self._trt = _library(path, record, self._driver.gpu)
         self._logger = logger(self._trt)
         self._runtime: Any = None
         self._engine: Any = None
-        self._config: Any = None
+        self._configs: list[Any] = []  # tensorrt_rtx has one for each context
+        self._cache: RuntimeCache | None = None
         self._context: Any = None
         self._stream: int | None = None
         self._inputs: dict[str, Buffer] = {}
         self._outputs: dict[str, Buffer] = {}
         self._shape: tuple[int, ...] | None = None  # the input's, as the context has it
-        self._has_run = False  # at that shape
-        self._has_graph = False
-        # tensorrt_rtx swaps in faster kernels as it runs, so it captures its own graphs.
-        self._may_capture = self._trt.__name__ != RTX
+        self._is_rtx = self._trt.__name__ == RTX
         self._closed = False
         try:
             with self._driver.current():
@@ -62,7 +65,7 @@ class TensorRtRunner:
             np.copyto(image.host, images)
             try:
                 self._driver.upload(image)
-                self._execute()
+                self._check(self._enqueue(), "run")
                 for buffer in outputs.values():
                     self._driver.download(buffer)
             finally:  # after a failure too, so that no queued copy meets the next frame
@@ -76,33 +79,46 @@ class TensorRtRunner:
         self._inputs, self._outputs = {}, {}
         with self._driver.current():
             try:
-                self._driver.drop_graph()
+                if self._cache:
+                    self._cache.save()
             finally:
                 # TensorRT frees each object with its last reference, and each must go before its maker.
                 self._context = None
-                self._config = None
+                self._configs.clear()
+                self._cache = None
                 self._engine = None
                 self._runtime = None
                 self._driver.release()
 
-    def _execute(self) -> None:
-        """A shape's first frame runs plainly, since TensorRT then does work that cannot be captured."""
-        if self._may_capture and self._has_run and not self._has_graph:
-            self._may_capture = self._has_graph = self._driver.capture(self._enqueue)
-            self._logger.take_errors()
-        if self._has_graph:
-            self._driver.replay()
-        else:
-            self._check(self._enqueue(), "run")
-        self._has_run = True
+    def variants(self) -> list[Variant]:
+        plain = Variant((), partial(self._network, graph=False))
+        can_capture = self._is_rtx or self._driver.has_graphs
+        return [Variant(("CUDA graphs",), partial(self._network, graph=True)), plain][not can_capture :]
+
+    def _network(self, driver: Driver, stream: int, shapes: object, *, graph: bool) -> TensorRtNetwork:
+        """tensorrt_rtx swaps in faster kernels as it runs, so it captures its own graphs."""
+        capture = graph and not self._is_rtx
+        return TensorRtNetwork(self._new_context(graph), self._check, driver, stream, capture=capture)
+
+    def _new_context(self, graph: bool) -> Any:
+        if self._is_rtx:
+            self._configs.append(self._engine.create_runtime_config())
+            self._check(self._configs[-1] is not None, "create a runtime configuration for")
+            if graph:
+                self._configs[-1].cuda_graph_strategy = self._trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+            self._cache = self._cache or RuntimeCache(self._configs[-1], self._path, self._driver.gpu)
+            self._cache.attach(self._configs[-1])
+        context = self._engine.create_execution_context(*self._configs[-1:])
+        self._check(context is not None, "create an execution context for")
+        if self._cache:  # now too, since a process that is killed never closes its model
+            self._cache.save()
+        return context
 
     def _enqueue(self) -> bool:
         return self._context.execute_async_v3(self._stream)
 
     def _reshape(self, shape: tuple[int, ...]) -> None:
-        """A graph holds the context's state as it was captured, so it goes when the shape changes."""
-        self._shape, self._has_run, self._has_graph = None, False, False
-        self._driver.drop_graph()
+        self._shape = None
         self._check(self._context.set_input_shape(INPUT, shape), "set the input's shape in")
         shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._outputs}
         for name, buffer in self._outputs.items():
@@ -126,14 +142,7 @@ class TensorRtRunner:
         modes = self._trt.TensorIOMode
         inputs, outputs = self._tensors(modes.INPUT), self._tensors(modes.OUTPUT)
         self.info = checked_info(self._path, inputs, outputs, record.info if record else None)
-        if self._trt.__name__ == RTX:
-            self._config = self._engine.create_runtime_config()
-            self._check(self._config is not None, "create a runtime configuration for")
-            self._config.cuda_graph_strategy = self._trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-            self._context = self._engine.create_execution_context(self._config)
-        else:
-            self._context = self._engine.create_execution_context()
-        self._check(self._context is not None, "create an execution context for")
+        self._context = self._new_context(graph=False)
 
     def _tensors(self, mode: object) -> list[Tensor]:
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
@@ -185,9 +194,11 @@ def _rebuild(path: Path) -> str:
     return f"Run urma export {source} on this machine to build the engine again, or use that .onnx file."
 
 
-def _library(path: Path, record: EngineRecord | None) -> Any:
+def _library(path: Path, record: EngineRecord | None, gpu: Gpu) -> Any:
+    if record and record.builder == RTX:  # before the advice to install it
+        _check_supported(path, RTX, gpu)
     try:
-        return import_tensorrt(record.builder if record else None)
+        trt = import_tensorrt(record.builder if record else None)
     except UnavailableError as error:
         if record is None:
             raise
@@ -195,6 +206,14 @@ def _library(path: Path, record: EngineRecord | None) -> Any:
             f"Only {record.builder}, which built {path}, can run it. {error}. "
             f"Or keep the TensorRT that you have: {_rebuild(path)}"
         ) from None
+    _check_supported(path, trt.__name__, gpu, trt.__version__)
+    return trt
+
+
+def _check_supported(path: Path, builder: str, gpu: Gpu, version: str | None = None) -> None:
+    if reason := unsupported(builder, gpu, version):
+        then = f" Then: {_rebuild(path)}" if supports("tensorrt", gpu) else ""
+        raise UnavailableError(f"{path} cannot run here. {reason}.{then}")
 
 
 def _misfit(path: Path, record: EngineRecord | None, trt: Any, gpu: Gpu, reason: str) -> UrmaError:

@@ -1,7 +1,7 @@
 """Which GPUs each TensorRT package builds for and runs on, and the install that works for the rest."""
 
 from urma.errors import install_hint, listing
-from urma.runtime.backends.tensorrt.cuda import Gpu
+from urma.runtime.cuda.driver import Gpu
 
 RTX = "tensorrt_rtx"
 # The members of tensorrt_rtx.ComputeCapability: consumer and workstation cards, the A100 and the GB10.
@@ -22,8 +22,15 @@ def unsupported(builder: str, gpu: Gpu, version: str | None = None) -> str | Non
     if supports(builder, gpu, version):
         return None
     takes = listing(RTX_CAPABILITIES) if builder == RTX else f"{LEAST_CAPABILITY} and later"
-    if supports("tensorrt", gpu):
-        way_out = f"Use tensorrt, which does. {install_hint('gpu')}"
-    else:
-        way_out = f"Run the .onnx file on ONNX Runtime with CUDA 12. {install_hint('gpu-cu12')}"
-    return f"{builder} does not support {gpu}: it takes compute capability {takes}. {way_out}"
+    instead = (
+        "Use tensorrt" if supports("tensorrt", gpu) else "Run the .onnx file on ONNX Runtime for CUDA 12"
+    )
+    return (
+        f"{builder} does not support {gpu}: it takes compute capability {takes}. "
+        f"{instead}. {install_hint(extra_for(gpu))}"
+    )
+
+
+def extra_for(gpu: Gpu) -> str:
+    """The extra that works on this GPU. CUDA 13 starts where tensorrt does."""
+    return "gpu" if supports("tensorrt", gpu) else "gpu-cu12"

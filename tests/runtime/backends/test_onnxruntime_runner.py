@@ -6,7 +6,14 @@ import pytest
 from urma import InputError, UnavailableError
 from urma.benchmarks.self_test.reference import FILES
 from urma.runtime import Segmenter
-from urma.runtime.backends.onnxruntime_runner import CPU, CUDA, _cuda_session, has_cuda, import_onnxruntime
+from urma.runtime.backends.onnxruntime_runner import (
+    CPU,
+    CUDA,
+    _cuda_session,
+    _provider,
+    has_cuda,
+    import_onnxruntime,
+)
 from urma.runtime.backends.tensorrt.library import find_gpu
 
 no_gpu = pytest.mark.skipif(find_gpu() is not None, reason="this machine has a GPU")
@@ -72,6 +79,10 @@ def test_layers_left_on_the_cpu_are_announced_and_shapes_are_not(
     monkeypatch.setattr(ort, "InferenceSession", Session)
     assert _cuda_session(ort, FILES / name, 1, 3).asked == [(CUDA, {"device_id": 3, "use_tf32": 0})]
     assert ("some layers" in caplog.text) == bool(no_kernel)
+
+
+def test_the_first_gpu_is_not_named_since_that_makes_onnxruntime_warn_of_a_missing_plugin():
+    assert ["device_id" in _provider(index)[1] for index in (0, 1)] == [False, True]
 
 
 def test_the_thread_limit_reaches_the_session(model):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from support import fake_gpu_tensorrt
-from support.fake_gpu import Misuse
+from support.fake_gpu import Misuse, Tensor
 from support.fake_gpu_tensorrt import write_engine
 from support.graphs import brightest, random_frame
 from urma.runtime import Segmenter
-from urma.runtime.backends.tensorrt.cuda import Buffer
 from urma.runtime.backends.tensorrt.runner import TensorRtRunner
+from urma.runtime.cuda.driver import Buffer
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ def test_an_engine_freed_before_its_context_is_caught(engine, gpu):
 @pytest.mark.parametrize(
     "name",
     [
-        *("Runtime", "ICudaEngine", "IExecutionContext", "ILogger", "IRuntimeConfig"),
+        *("Runtime", "ICudaEngine", "IExecutionContext", "ILogger", "IRuntimeConfig", "IRuntimeCache"),
         *("DataType", "TensorIOMode", "TensorFormat", "CudaGraphStrategy"),
     ],
 )
@@ -165,7 +165,7 @@ def test_the_real_cuda_bindings_accept_the_arguments_of_every_call(stand_in, mod
     """They convert their arguments, and raise TypeError for wrong ones, before they look for the driver."""
     gpu = stand_in("cuda-bindings")
     with Segmenter(write_engine(model, gpu.facts)) as segmenter:
-        segmenter.predict([random_frame()] * 2)
+        segmenter.predict([Tensor(gpu, (8, 8, 3))] * 2)
     calls = dict(gpu.module.log)
     assert set(calls) == {name for name in vars(gpu.module) if name.startswith("cu")}
     for name, arguments in calls.items():

@@ -15,13 +15,13 @@ from support.graphs import FULL, INFO, brightest, random_frame, write_onnx, writ
 from urma import InputError, UnavailableError
 from urma.data.images import Size
 from urma.runtime import Segmenter
-from urma.runtime.backends.tensorrt.cuda import Gpu
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, read_record, record_path
 from urma.runtime.backends.tensorrt.library import find_gpu
+from urma.runtime.cuda.driver import Gpu
 
 
-def test_a_frame_allocates_nothing_and_waits_once(engine, gpu):
-    with Segmenter(engine) as segmenter:
+def test_a_frame_on_the_plain_path_allocates_nothing_and_waits_once(engine, gpu):
+    with Segmenter(engine, fast=False) as segmenter:
         assert (len(gpu.streams), len(gpu.pinned_memory), len(gpu.device_memory)) == (1, 2, 2)
         gpu.calls.clear()
         segmenter(random_frame())
@@ -38,51 +38,61 @@ with_graphs = pytest.mark.parametrize("gpu", ["cuda-bindings"], indirect=True)
 
 
 @with_graphs
-def test_later_frames_launch_one_graph(engine, gpu):
-    with Segmenter(engine) as segmenter:
-        assert right_labels(segmenter, range(2))
-        gpu.calls.clear()
-        assert right_labels(segmenter, [2])
-        calls = [call for call in gpu.calls if not call.startswith("cuCtx")]
-    assert calls == ["cuMemcpyHtoDAsync", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize"]
-
-
-@with_graphs
 def test_a_new_size_gets_a_new_graph_and_changing_sizes_get_none(tmp_path, gpu):
     with Segmenter(write_engine(write_onnx(tmp_path / "m.onnx", FULL), gpu.facts, FULL)) as segmenter:
+        gpu.calls.clear()
         for size in (Size(20, 30), Size(30, 20)):
             assert right_labels(segmenter, range(4), size)
-        assert (gpu.calls.count("cuGraphInstantiate"), len(gpu.graphs)) == (2, 1)
+        assert gpu.calls.count("cuGraphInstantiate") == 2
         assert all(right_labels(segmenter, [width], Size(width, 16)) for width in range(16, 22))
-        assert (gpu.calls.count("cuGraphInstantiate"), gpu.calls.count("cuMemAlloc")) == (2, 4)
+        assert gpu.calls.count("cuGraphInstantiate") == 2
+        assert "CUDA graphs" in segmenter.fast_path
 
 
-@with_graphs
-@pytest.mark.parametrize(
-    "call", ["cuStreamBeginCapture", "capturable", "execute_async_v3", "cuGraphInstantiate"]
-)
-def test_an_engine_that_cannot_be_captured_runs_plainly_and_is_not_tried_again(engine, gpu, call):
-    with Segmenter(engine) as segmenter:
-        gpu.failing[call] = int(call == "execute_async_v3")
-        assert right_labels(segmenter, range(4))
-    assert (gpu.calls.count("cuStreamBeginCapture"), gpu.calls.count("cuGraphLaunch")) == (1, 0)
-
-
-@with_graphs
-def test_a_failed_launch_is_named_and_the_next_frame_is_right(engine, gpu):
-    with Segmenter(engine) as segmenter:
-        gpu.failing["cuGraphLaunch"] = 1
-        with pytest.raises(UnavailableError, match="cuGraphLaunch"):
-            right_labels(segmenter, range(3))
-        assert right_labels(segmenter, [3])
-
-
-def test_tensorrt_rtx_is_asked_to_capture_its_own_graphs(model, gpu, monkeypatch):
+@pytest.fixture
+def rtx_engine(model, gpu, monkeypatch):
     install_tensorrt(monkeypatch, gpu, ["tensorrt_rtx"])
-    with Segmenter(write_engine(model, gpu.facts, builder="tensorrt_rtx")) as segmenter:
+    return write_engine(model, gpu.facts, builder="tensorrt_rtx")
+
+
+def test_tensorrt_rtx_is_asked_to_capture_its_own_graphs_but_not_on_the_plain_path(rtx_engine, gpu):
+    with Segmenter(rtx_engine) as segmenter:
         assert right_labels(segmenter, range(3))
-        assert segmenter._runner._config.cuda_graph_strategy == CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        plain, *lanes = (config.cuda_graph_strategy for config in segmenter._runner._configs)
+    assert (plain, set(lanes)) == (CudaGraphStrategy.DISABLED, {CudaGraphStrategy.WHOLE_GRAPH_CAPTURE})
     assert "cuStreamBeginCapture" not in gpu.calls
+
+
+def test_tensorrt_rtx_compiles_once_and_again_if_its_cache_is_damaged(rtx_engine, gpu, tmp_path):
+    for _ in range(2):
+        Segmenter(rtx_engine).close()
+    assert gpu.calls.count("compile") == 1
+    [cache] = (tmp_path / "cache").rglob("*.cache")
+    cache.write_bytes(b"cut short")
+    for _ in range(2):
+        Segmenter(rtx_engine).close()
+    assert gpu.calls.count("compile") == 2
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(rtx_engine, tmp_path):
+    (tmp_path / "cache").write_text("a file, where the folder would be")
+    with Segmenter(rtx_engine) as segmenter:
+        assert segmenter.fast_path and right_labels(segmenter, range(2))
+
+
+@pytest.mark.parametrize("installed", ["tensorrt", "tensorrt_rtx"])
+def test_an_rtx_engine_on_an_h100_names_the_install_that_works(rtx_engine, gpu, monkeypatch, installed):
+    install_tensorrt(monkeypatch, gpu, [installed])
+    gpu.facts = Gpu("H100", "9.0")
+    with pytest.raises(UnavailableError, match=r"tensorrt_rtx does not support H100.*urma\[gpu\]") as caught:
+        Segmenter(rtx_engine)
+    assert "urma[rtx]" not in str(caught.value) and "deserialize_cuda_engine" not in gpu.calls
+
+
+def test_a_gpu_too_old_for_tensorrt_is_sent_to_onnx_runtime(engine, gpu):
+    gpu.facts = Gpu("V100", "7.0")
+    with pytest.raises(UnavailableError, match=r"does not support V100.*urma\[gpu-cu12\]"):
+        Segmenter(engine)
 
 
 def test_a_tensorrt_before_10_is_refused(engine, monkeypatch):
@@ -117,9 +127,9 @@ def test_a_dropped_segmenter_frees_the_gpu(engine, gpu):
 )
 def test_a_failure_while_loading_is_named_and_leaks_nothing(engine, gpu, call, successes):
     gpu.failing[call] = successes
-    with pytest.raises(UnavailableError, match=call):
+    with pytest.raises(UnavailableError, match=call) as kept:
         Segmenter(engine)
-    assert not gpu.held()
+    assert kept.value and not gpu.held()
 
 
 @pytest.mark.parametrize(
@@ -127,11 +137,12 @@ def test_a_failure_while_loading_is_named_and_leaks_nothing(engine, gpu, call, s
     ["cuCtxPushCurrent", "cuMemcpyHtoDAsync", "execute_async_v3", "cuMemcpyDtoHAsync", "cuStreamSynchronize"],
 )
 def test_a_failure_while_running_is_named_and_the_next_frame_is_right(engine, gpu, call):
-    with Segmenter(engine) as segmenter:
+    with Segmenter(engine, fast=False) as segmenter:
         gpu.failing[call] = 0
-        with pytest.raises(UnavailableError, match=call):
+        with pytest.raises(UnavailableError, match=call) as kept:
             segmenter(random_frame(1))
         np.testing.assert_array_equal(segmenter(random_frame(2)), brightest(random_frame(2)))
+    assert kept.value and not gpu.held()
 
 
 def test_the_gpu_that_is_named_is_the_one_used(engine, gpu):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from urma import UnavailableError
-from urma.runtime.backends.tensorrt.cuda_bindings_driver import CudaBindingsDriver
 from urma.runtime.backends.tensorrt.library import find_gpu
-from urma.runtime.backends.tensorrt.pycuda_driver import PycudaDriver
+from urma.runtime.cuda.cuda_bindings_driver import CudaBindingsDriver
+from urma.runtime.cuda.pycuda_driver import PycudaDriver
 
 pytestmark = pytest.mark.skipif(find_gpu() is None, reason="there is no NVIDIA GPU")
 DRIVERS = {"cuda.bindings": CudaBindingsDriver, "pycuda": PycudaDriver}

@@ -1,20 +1,24 @@
 """The CUDA driver through pycuda, whose calls raise when they fail."""
 
 import importlib
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from urma.errors import first_line
-from urma.runtime.backends.tensorrt.cuda import Buffer, Gpu, check_index, failure, no_driver
+from urma.runtime.cuda.driver import Buffer, Gpu, Launch, check_index, failure, no_driver
 
 NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, for which pycuda has no name
 
 
 class PycudaDriver:
+    has_graphs = False
+
     def __init__(self, index: int) -> None:
         try:
             self._cuda = cuda = importlib.import_module("pycuda.driver")
@@ -41,6 +45,7 @@ class PycudaDriver:
             finally:
                 self._cuda.Context.pop()
         except self._cuda.Error as error:
+            traceback.clear_frames(error.__traceback__)  # they would keep the stream alive with the error
             raise failure(first_line(error)) from None
 
     def create_stream(self) -> int:
@@ -50,9 +55,24 @@ class PycudaDriver:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         host = self._cuda.pagelocked_empty(shape, dtype)
         self._owned.callback(host.base.free)
-        memory = self._cuda.mem_alloc(host.nbytes)
+        return Buffer(host, self.reserve(host.nbytes))
+
+    def reserve(self, nbytes: int) -> int:
+        memory = self._cuda.mem_alloc(nbytes)
         self._owned.callback(memory.free)
-        return Buffer(host, int(memory))
+        return int(memory)
+
+    def load_kernel(self, ptx: bytes, name: str) -> Launch:
+        kernels = [self._cuda.module_from_buffer(ptx + b"\0").get_function(name)]
+        self._owned.callback(kernels.clear)  # pycuda unloads a module with its last function
+
+        def launch(blocks: int, threads: int, fields: NDArray[np.int64]) -> None:
+            kernels[0](*fields, block=(threads, 1, 1), grid=(blocks, 1), stream=self._stream)
+
+        return launch
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self._cuda.memcpy_dtod_async(target, source, nbytes, self._stream)
 
     def upload(self, buffer: Buffer) -> None:
         self._cuda.memcpy_htod_async(buffer.address, buffer.host, self._stream)
@@ -61,7 +81,7 @@ class PycudaDriver:
         self._cuda.memcpy_dtoh_async(buffer.host, buffer.address, self._stream)
 
     def capture(self, enqueue: Callable[[], bool]) -> bool:
-        return False  # pycuda has no CUDA graphs
+        return False
 
     def replay(self) -> None:
         raise failure("there is no CUDA graph to replay")

@@ -1,4 +1,4 @@
-"""The little of CUDA that the TensorRT runner needs: what a driver does, and how it fails."""
+"""The little of CUDA that the runtime needs: what a driver does, and how it fails."""
 
 import math
 from collections.abc import Callable
@@ -33,10 +33,14 @@ class Buffer:
         return Buffer(self.host.reshape(-1)[: math.prod(shape)].reshape(shape), self.address)
 
 
+Launch = Callable[[int, int, NDArray[np.int64]], None]  # blocks, threads in each, and a struct's fields
+
+
 class Driver(Protocol):
     """One stream on one GPU, and its buffers. Every other method is called inside `current()`."""
 
     gpu: Gpu
+    has_graphs: bool
 
     def current(self) -> AbstractContextManager[None]:
         """Make the GPU's primary context, which TensorRT and torch use too, current in this thread."""
@@ -45,6 +49,15 @@ class Driver(Protocol):
         """Create the stream that the copies use, and give its handle."""
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer: ...
+
+    def reserve(self, nbytes: int) -> int:
+        """The address of memory on the GPU alone."""
+
+    def load_kernel(self, ptx: bytes, name: str) -> Launch:
+        """What queues a kernel whose one parameter is a struct of 64-bit fields."""
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy within the GPU."""
 
     def upload(self, buffer: Buffer) -> None:
         """Queue a copy to the GPU."""
@@ -65,7 +78,7 @@ class Driver(Protocol):
         """Wait for all that is queued."""
 
     def release(self) -> None:
-        """Free the graph, the buffers and the stream."""
+        """Free the graph, the buffers, the kernels and the stream."""
 
 
 def no_driver(cause: str) -> UnavailableError:

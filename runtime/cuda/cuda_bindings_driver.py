@@ -9,13 +9,16 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from urma.errors import UnavailableError
-from urma.runtime.backends.tensorrt.cuda import Buffer, Gpu, check_index, failure, no_driver
+from urma.runtime.cuda.driver import Buffer, Gpu, Launch, check_index, failure, no_driver
 from urma.system.progress import log
 
 
 class CudaBindingsDriver:
+    has_graphs = True
+
     def __init__(self, index: int) -> None:
         try:
             self._cuda = cuda = importlib.import_module("cuda.bindings.driver")
@@ -56,9 +59,25 @@ class CudaBindingsDriver:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         size = math.prod(shape) * dtype.itemsize
         pinned = self._own("cuMemFreeHost", _call(self._cuda, "cuMemHostAlloc", size, 0))
-        address = self._own("cuMemFree", _call(self._cuda, "cuMemAlloc", size))
         memory = memoryview((ctypes.c_ubyte * size).from_address(int(pinned)))
-        return Buffer(np.frombuffer(memory, dtype).reshape(shape), int(address))
+        return Buffer(np.frombuffer(memory, dtype).reshape(shape), self.reserve(size))
+
+    def reserve(self, nbytes: int) -> int:
+        return int(self._own("cuMemFree", _call(self._cuda, "cuMemAlloc", nbytes)))
+
+    def load_kernel(self, ptx: bytes, name: str) -> Launch:
+        module = self._own("cuModuleUnload", _call(self._cuda, "cuModuleLoadData", ptx + b"\0"))
+        kernel = _call(self._cuda, "cuModuleGetFunction", module, name.encode())
+
+        def launch(blocks: int, threads: int, fields: NDArray[np.int64]) -> None:
+            parameters = np.array([fields.ctypes.data], np.uintp)  # CUDA copies them before it returns
+            shape = blocks, 1, 1, threads, 1, 1
+            _call(self._cuda, "cuLaunchKernel", kernel, *shape, 0, self._stream, parameters.ctypes.data, 0)
+
+        return launch
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        _call(self._cuda, "cuMemcpyDtoDAsync", target, source, nbytes, self._stream)
 
     def upload(self, buffer: Buffer) -> None:
         host = buffer.host

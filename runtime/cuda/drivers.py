@@ -3,9 +3,9 @@
 import importlib.util
 
 from urma.errors import UnavailableError, install_hint
-from urma.runtime.backends.tensorrt.cuda import Driver
-from urma.runtime.backends.tensorrt.cuda_bindings_driver import CudaBindingsDriver
-from urma.runtime.backends.tensorrt.pycuda_driver import PycudaDriver
+from urma.runtime.cuda.cuda_bindings_driver import CudaBindingsDriver
+from urma.runtime.cuda.driver import Driver
+from urma.runtime.cuda.pycuda_driver import PycudaDriver
 
 
 def open_driver(index: int) -> Driver:

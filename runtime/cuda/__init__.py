@@ -1,0 +1,1 @@
+"""The CUDA drivers, and arrays, copies and networks on a GPU, as every back end shares them."""

@@ -34,6 +34,7 @@ COMMANDS = (
     "export",
     "bench",
     "predict",
+    "drift",
     "study",
     "inspect",
     "doctor",

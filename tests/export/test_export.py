@@ -24,7 +24,7 @@ from urma.data.images import read_frame, write_image
 from urma.errors import CheckError, InputError, UsageError
 from urma.export import check_exportable, engine, export, ranges, staging, verification
 from urma.runs.folder import open_run
-from urma.runtime import Segmenter
+from urma.runtime import Segmenter, drift
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import find_gpu, installed
 from urma.runtime.cuda.driver import Gpu
@@ -536,3 +536,10 @@ def test_the_top_of_urma_toml_gives_export_no_training_batch_and_no_run_folder(r
     (cwd / "urma.toml").write_text('batch = 4\nout = "elsewhere"')
     assert main(["export", str(run.folder)]) == 0
     assert not (cwd / "elsewhere").exists()
+
+
+def test_an_export_tells_its_own_frames_from_darker_ones(beside, tmp_path):
+    path = shutil.copy(beside.folder / "model.int8.onnx", tmp_path)
+    assert not drift(path, beside.run.sample_folder).drifted
+    write_image(tmp_path / "dark.png", read_frame(beside.run.sample()[0]) // 2)
+    assert drift(path, tmp_path / "dark.png").drifted

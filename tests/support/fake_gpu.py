@@ -38,6 +38,7 @@ class FakeGpu:
         self.faults = []  # misuse in a destructor, which cannot raise
         self.used_devices = set()
         self._freed = []
+        self._queuers = {}  # a stream, and the contexts of the thread that last queued on it
         self._handles = itertools.count(0x7000_0000_0000, 2**32)
         self._thread = threading.local()
 
@@ -98,7 +99,8 @@ class FakeGpu:
 
     def free(self, pool, address):
         self.need_context()
-        if any(self.streams.values()):
+        queuers = [self._queuers[stream] for stream, queued in list(self.streams.items()) if queued]
+        if any(one is self.contexts or not one for one in queuers):  # another thread may be amid its own
             raise Misuse("memory was freed while work was queued")
         pool[address][:] = GARBAGE
         self._freed.append(pool.pop(address))  # a stale view then reads garbage, and does not crash the tests
@@ -120,6 +122,7 @@ class FakeGpu:
 
     def queue(self, stream, work):
         queued = self._stream(stream)
+        self._queuers[stream] = self.contexts
         if stream not in self.capturing:
             queued.append(work)
         elif self.capturing[stream] is not None:

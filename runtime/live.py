@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-from urma.data.video import NOTHING_ELSE, Picture, decode, describe, import_av, picture_stream
+from urma.data.video import NOTHING_ELSE, Picture, decode, frame_rate, import_av, picture_stream
 from urma.errors import InputError, UrmaError
 from urma.runtime.addresses import Address
 from urma.runtime.pipes import Pipe
@@ -162,7 +162,7 @@ class Receiver:
             elapsed = max(time.monotonic() - self._heard, _SHORTEST_STEP) if self._count else 0.0
             if start is None:
                 start = self._seconds + elapsed
-                self._begin(describe(container, stream).rate)
+                self._begin(frame_rate(stream))
             seconds = self._seconds + elapsed if untimed else start + picture.seconds
             if seconds >= self._limit - 1e-3 and self._count:
                 self.stop()

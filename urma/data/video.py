@@ -74,7 +74,7 @@ def sampling_rate(rate: float | None) -> float:
 def describe_video(path: Path) -> Video:
     """Its main stream."""
     with _opened(path) as (container, stream):
-        return describe(container, stream)
+        return _described(container, stream)
 
 
 def describe_streams(path: Path) -> list[Video]:
@@ -88,7 +88,7 @@ def describe_streams(path: Path) -> list[Video]:
                 found.append(stream)
             else:
                 log.warning(f"Left out stream {stream.index} of {path}, which FFmpeg cannot decode.")
-        return [describe(container, stream) for stream in found]
+        return [_described(container, stream) for stream in found]
 
 
 def read_video(path: Path, rate: float | None = None, index: int | None = None) -> Iterator[TimedFrame]:
@@ -116,7 +116,7 @@ def decode(name: object, container: Any, stream: Any, *, live: bool = False) -> 
     """The pictures of an open stream. A live one may be joined midway or lose packets, which is no fault."""
     stream.thread_type = "AUTO"  # PyAV's default shares out slices alone, and most videos have one a frame
     matrix, aspect = None, stream.sample_aspect_ratio or Fraction(1)
-    for seconds, picture in _timed(_decoded(name, container, stream, live), _rate(stream)):
+    for seconds, picture in _timed(_decoded(name, container, stream, live), frame_rate(stream)):
         _check_size(name, picture)
         if coding := UNREAD_MATRICES.get(int(picture.colorspace)):
             raise InputError(
@@ -135,16 +135,6 @@ def picture_stream(name: object, container: Any, index: int | None = None) -> An
         raise InputError(f"{name} has no pictures that FFmpeg can decode. Replace or remove it.")
     _check_size(name, stream.codec_context)
     return stream
-
-
-def describe(container: Any, stream: Any) -> Video:
-    size, comment = Size(stream.width, stream.height), container.metadata.get("comment", "")
-    seconds, start = (container.duration or 0) / 10**6, 0.0
-    if container.format.name.startswith("matroska"):
-        seconds = _stated_end(container) - (container.start_time or 0) / 10**6 if seconds else 0
-    if container.format.name.startswith(_EXACT_LENGTH):
-        start = max(0.0, float((stream.start_time or 0) * stream.time_base))
-    return Video(_rate(stream), stream.frames or None, comment, size, seconds or None, stream.index, start)
 
 
 @contextmanager
@@ -205,12 +195,26 @@ def _opened(path: Path, index: int | None = None) -> Iterator[tuple[Any, Any]]:
         raise InputError(f"{path} is damaged or is no video ({error.strerror}). Replace it.") from None
 
 
+def _described(container: Any, stream: Any) -> Video:
+    size, comment = Size(stream.width, stream.height), container.metadata.get("comment", "")
+    seconds, start = (container.duration or 0) / 10**6, 0.0
+    if container.format.name.startswith(_EXACT_LENGTH):
+        # FFmpeg leaves the start of a very short video open.
+        first = next(container.demux(stream)).pts if stream.start_time is None else stream.start_time
+        start = max(0.0, float((first or 0) * stream.time_base))
+    if seconds and container.format.name.startswith("matroska"):
+        seconds = max(0.0, _stated_end(container) - start)
+    return Video(
+        frame_rate(stream), stream.frames or None, comment, size, seconds or None, stream.index, start
+    )
+
+
 def _check_size(name: object, picture: Any) -> None:
     if picture.width * picture.height > MAX_PIXELS:
         raise InputError(f"{name} has frames of over {MAX_PIXELS // 10**6} million pixels. Scale it.")
 
 
-def _rate(stream: Any) -> Fraction:
+def frame_rate(stream: Any) -> Fraction:
     return stream.average_rate or stream.guessed_rate or _USUAL_RATE
 
 
@@ -243,7 +247,7 @@ def _decoded(name: object, container: Any, stream: Any, live: bool) -> Iterator[
         with suppress(av.FFmpegError):
             yield from pictures(None)  # the good ones that the decoder's threads still hold
         raise
-    stated, slack = _stated_end(container), max(_SLACK_SECONDS, float(2 / _rate(stream)))
+    stated, slack = _stated_end(container), max(_SLACK_SECONDS, float(2 / frame_rate(stream)))
     if exact and reached < stated - slack:
         raise InputError(f"{name} is cut short: it ends at {reached:.1f} s of {stated:.1f} s. Copy it again.")
 

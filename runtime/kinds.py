@@ -1,16 +1,17 @@
 """The kinds of result that `--write` names, and how each is drawn."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from urma.data.classes import Colour
-from urma.data.images import Frame
+from urma.data.images import Frame, Labels
 from urma.runtime.info import CONFIDENCE
 from urma.runtime.segmenter import Prediction
+
+_ROWS = 24  # blended at a time, so that they stay in the processor's cache
 
 
 class Style(NamedTuple):
@@ -29,11 +30,21 @@ def _index(frame: Frame, found: Prediction, style: Style) -> NDArray[np.uint8]:
 
 
 def _colour(frame: Frame, found: Prediction, style: Style) -> Frame:
-    return np.asarray(_painted(found, style))
+    painted, rows = _painted(found.labels, _palette(style))
+    return painted.take(rows, 0)
 
 
 def _overlay(frame: Frame, found: Prediction, style: Style) -> Frame:
-    return np.asarray(Image.blend(Image.fromarray(frame), _painted(found, style), style.opacity))
+    weight = round(256 * style.opacity)
+    painted, rows = _painted(found.labels, _palette(style).astype(np.uint16) * weight + 128)
+    blended = np.empty(frame.shape, np.uint8)
+    for top in range(0, len(frame), _ROWS):
+        band = slice(top, top + _ROWS)
+        sums = np.multiply(frame[band], 256 - weight, dtype=np.uint16)
+        sums += painted[rows[band]]
+        sums >>= 8
+        blended[band] = sums
+    return blended
 
 
 def _confidence(frame: Frame, found: Prediction, style: Style) -> NDArray[np.uint8]:
@@ -42,10 +53,18 @@ def _confidence(frame: Frame, found: Prediction, style: Style) -> NDArray[np.uin
     return np.rint(255 * confidence).astype(np.uint8)
 
 
-def _painted(found: Prediction, style: Style) -> Image.Image:
-    image = Image.fromarray(found.labels)
-    image.putpalette(np.array(style.colours, np.uint8).tobytes())
-    return image.convert("RGB")
+def _palette(style: Style) -> NDArray[np.uint8]:
+    """Black for an index past the last class."""
+    return np.array([*style.colours, *[(0, 0, 0)] * (256 - len(style.colours))], np.uint8)
+
+
+def _painted(labels: Labels, palette: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The colours of each row that differs from the one above, and for every row which of those it is.
+
+    Labels that were enlarged to their frame repeat most rows.
+    """
+    differs = np.append(True, (labels[1:] != labels[:-1]).any(1))
+    return palette.take(labels[differs], 0), differs.cumsum() - 1
 
 
 KINDS = {

@@ -21,8 +21,9 @@ from urma.system.progress import duration, log
 TIMEOUT_SECONDS = 10.0  # to connect, and for each packet
 RECONNECT_SECONDS = 30.0
 
+_PROMPTLY = {"analyzeduration": "1000000"}  # µs. FFmpeg would listen for 5 s before it gives a frame
 # No file, pipe, fd, concat or unix, so that no playlist or redirection reaches what is on this machine.
-_NETWORK = {
+_NETWORK = _PROMPTLY | {
     "protocol_whitelist": "rtmp,rtmps,http,https,httpproxy,srt,udp,rtp,srtp,tcp,tls,crypto",
     "rtsp_flags": "prefer_tcp",
     "tls_verify": "1",  # FFmpeg's default would hand the password to any server
@@ -116,7 +117,7 @@ class Receiver:
                 return
             reason = cause or "it ended"
             if not self._count:
-                raise InputError(f"{self.address} cannot be read ({reason}). {_WAYS_OUT[self.address.kind]}")
+                raise InputError(f"{self.address} cannot be read ({reason}). {_way_out(self.address)}")
             if self._recording or self.address.kind == "stdin" or not self._reconnect:
                 if cause:
                     raise InputError(f"{self.address} broke off ({cause}). Check the source.")
@@ -186,7 +187,7 @@ class Receiver:
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("Nothing is piped to standard input. Pipe a video in, or name a file.")
             # No timeout: what feeds a pipe may pause, and the pipe closes when that ends.
-            pipe, given = Pipe(sys.stdin.fileno(), self._stop), {"options": NOTHING_ELSE}
+            pipe, given = Pipe(sys.stdin.fileno(), self._stop), {"options": _PROMPTLY | NOTHING_ELSE}
         elif self.address.kind == "camera":
             given["format"] = _CAMERAS.get(sys.platform, "v4l2")
         else:
@@ -197,8 +198,12 @@ class Receiver:
             yield container, pipe
 
 
-_WAYS_OUT = {
-    "url": "Check the address and the password, in which / ? # and @ are written %2F %3F %23 and %40.",
-    "camera": "Check that it is plugged in, that you may use it, and that no other program has it.",
-    "stdin": "Pipe in a format that needs no seeking, such as MPEG-TS or Matroska.",
-}
+def _way_out(address: Address) -> str:
+    if address.kind == "camera":
+        return "Check that it is plugged in, that you may use it, and that no other program has it."
+    if address.kind == "stdin":
+        return "Pipe in a format that needs no seeking, such as MPEG-TS or Matroska."
+    advice = "Check the address and the password, in which / ? # and @ are written %2F %3F %23 and %40."
+    if address.name.startswith(("https", "rtsps", "rtmps")):
+        advice += " If it signed its own certificate, name that file in SSL_CERT_FILE."
+    return advice

@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -160,7 +160,9 @@ class _Run:
                 writer.write(frame, found)
                 self._finish(job.source, job.destination, 1)
 
-        self._pipe(filter(None, track(prefetch(read, jobs), "Segmenting images", len(jobs))), save)
+        frames = filter(None, track(prefetch(read, jobs), "Segmenting images", len(jobs)))
+        with closing(self._segmented(frames)) as segmented:
+            deque(prefetch(save, segmented), maxlen=0)
         order = [job.source for job in jobs if job.source in self.result.written]
         self.result.written = {source: self.result.written[source] for source in order}
 
@@ -226,30 +228,21 @@ class _Run:
             except InputError as error:
                 fault = error
 
-        def save(item: tuple[tuple[int, TimedFrame], Frame, Prediction]) -> None:
+        def save(item: tuple[tuple[int, TimedFrame], Frame, Prediction]) -> dict[str, TimedFrame]:
             (index, timed), frame, found = item
             writer.write(frame, found, index)
-            videos.write(timed, found)
+            return videos.draw(timed, found)
 
-        with videos:
-            self._pipe(wanted(), save, ahead, in_order=bool(videos.paths))
+        with videos, closing(self._segmented(wanted(), ahead)) as segmented:
+            for drawn in prefetch(save, segmented):
+                videos.add(drawn)
         if count:
             self._finish(source, writer.destination, count, kept)
         if fault:
             self.fail(source, f"{fault} Its first {count} frames were written." if count else str(fault))
 
-    def _pipe(
-        self,
-        items: Iterator[tuple[T, Frame]],
-        save: Callable[[tuple[T, Frame, Prediction]], None],
-        ahead: int | None = None,
-        in_order: bool = False,
-    ) -> None:
-        with closing(self._segmented(items, ahead)) as segmented:
-            deque(prefetch(save, segmented, workers=1 if in_order else None), maxlen=0)
-
     def _segmented(
-        self, items: Iterator[tuple[T, Frame]], ahead: int | None
+        self, items: Iterator[tuple[T, Frame]], ahead: int | None = None
     ) -> Generator[tuple[T, Frame, Prediction], None, None]:
         sent: deque[tuple[T, Frame]] = deque()
 

@@ -61,12 +61,19 @@ class VideoWriter(ExitStack):
         self.paths = writer.missing_videos()
         self._adders: dict[str, Callable[[TimedFrame], None]] = {}
 
-    def write(self, timed: TimedFrame, found: Prediction) -> None:
+    def draw(self, timed: TimedFrame, found: Prediction) -> dict[str, TimedFrame]:
+        """The frame of each video, by kind. Any thread may call it."""
+        style = self._writer.style
+        return {
+            kind: timed._replace(frame=KINDS[kind].draw(timed.frame, found, style)) for kind in self.paths
+        }
+
+    def add(self, drawn: dict[str, TimedFrame]) -> None:
         """Frames must come in order."""
-        for kind, path in self.paths.items():
+        for kind, timed in drawn.items():
             if kind not in self._adders:
-                self._open(kind, path)
-            self._adders[kind](timed._replace(frame=KINDS[kind].draw(timed.frame, found, self._writer.style)))
+                self._open(kind, self.paths[kind])
+            self._adders[kind](timed)
 
     def _open(self, kind: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -101,7 +101,7 @@ def stages(segment: Segmenter, source: Path, kind: str, count: int, out: Path) -
         with VideoWriter(writer, lambda: RATE) as videos:
             for index, at in enumerate(turns):
                 writer.write(frames[at], found[at], index)
-                videos.write(TimedFrame(frames[at], float(index / RATE)), found[at])
+                videos.add(videos.draw(TimedFrame(frames[at], float(index / RATE)), found[at]))
 
     return {
         "decode": cost(lambda: deque(decoded(source), maxlen=0), count),
@@ -190,9 +190,7 @@ def main() -> None:
     results = measure(given.model, given.photographs, given.frames, given.backend)
     if given.out:
         write_json(given.out, results)
-    print(
-        f"{table(results)}\nMilliseconds a frame. A command for one frame takes {results['start_up_ms']:.0f} ms."
-    )
+    print(f"{table(results)}\nMilliseconds a frame. One image alone takes {results['start_up_ms']:.0f} ms.")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ _USUAL_RATE = Fraction(25)  # for a stream that states none
 _TICK = Fraction(1, 90_000)
 _EXACT_LENGTH = ("mov", "matroska")  # FFmpeg may only estimate the length of other containers
 _SLACK_SECONDS = 0.25
-_H264 = {"crf": "18", "preset": "veryfast"}
+_H264 = {"crf": "20", "preset": "superfast"}
 _NO_DELAY = {"tune": "zerolatency"}
 _FRAGMENTS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "1000000", "flush_packets": "1"}
 # For a video that Python has opened: FFmpeg may open nothing more, whatever a playlist in disguise names.

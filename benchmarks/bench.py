@@ -7,13 +7,15 @@ from datetime import datetime, timezone
 from functools import reduce
 from pathlib import Path
 
+from urma.benchmarks.arrays import ArrayPairs, place_of
 from urma.benchmarks.class_sets import ClassSet, common_classes
 from urma.benchmarks.entrants import describe_hardware
 from urma.benchmarks.footprint import Footprint, footprint
+from urma.benchmarks.learnt import Learnt, find_learnt
 from urma.benchmarks.lineup import Lineup, line_up
 from urma.benchmarks.masks import Masks, find_masks
 from urma.benchmarks.places import Place, find_places
-from urma.benchmarks.report.advice import Limits, advise
+from urma.benchmarks.report.advice import Limits, advise, in_percent, with_coverage
 from urma.benchmarks.report.cities import write_table
 from urma.benchmarks.report.city import write_comparison, write_page
 from urma.benchmarks.report.earlier import make_way
@@ -32,12 +34,13 @@ from urma.benchmarks.splits import (
 )
 from urma.benchmarks.standings import disagreements, gains, standings
 from urma.benchmarks.subject import Subject, open_subjects, report_folder
-from urma.errors import InputError
+from urma.errors import InputError, UsageError
 from urma.runs.locks import holding
 from urma.runtime.backends.selection import check_options
 from urma.system import hardware
 from urma.system.files import StrPath, several, write_json
 from urma.system.progress import log, track
+from urma.system.scratch import scratch_folder
 
 
 def bench(
@@ -46,6 +49,7 @@ def bench(
     city: str | Sequence[str] | None = None,
     data: StrPath | None = None,
     images: StrPath | Sequence[StrPath] | None = None,
+    pairs: ArrayPairs | None = None,
     ignore: StrPath | None = None,
     device: str | None = None,
     label_format: str = "auto",
@@ -62,17 +66,23 @@ def bench(
     """Measure a run's models and exports, or an .onnx or .engine file, or compare several of those.
 
     `run` defaults to the newest under runs/, and `city`, `data` and the mask to `ignore` to the run's own.
-    `images`, in place of `city`, are folders or videos with no labels. Without `device` and `backend`,
-    each export runs in every way that this machine has. Each city's report.html and report.json go under
-    `reports`, by default RUN/bench. Limits that are not met raise nothing: look at the report's `passed`.
+    `images`, in place of `city`, are folders or videos with no labels, and `pairs` are frames in memory,
+    each with its H×W class indices. Without `device` and `backend`, each export runs in every way that this
+    machine has. Each city's report.html and report.json go under `reports`, by default RUN/bench.
+    Limits that are not met raise nothing: look at the report's `passed`.
     Labels of other classes than the model's are read with `label_classes`, and scored through `mapping`.
     """
-    device, limits = device and device.lower(), Limits(min_miou, max_latency)
+    device, limits = device and device.lower(), Limits(in_percent(min_miou), max_latency)
     check_options(backend, device, threads, None)
     subjects = open_subjects(several(run))
-    places = find_places(subjects, several(city), several(images), data)
-    masks, spelling = find_masks(subjects, ignore), Spelling(label_format, label_classes, mapping)
+    if pairs is not None and (city or images or data):
+        raise UsageError("Give either pairs, or a city or images.")
+    masks, spelling = find_masks(subjects, ignore), Spelling(label_format, label_classes, mapping, classes)
     with ExitStack() as stack:
+        if pairs is None:
+            places = find_places(subjects, several(city), several(images), data)
+        else:
+            places = [place_of(pairs, stack.enter_context(scratch_folder()))]
         for subject in subjects:
             if not (subject.bare or reports):
                 stack.enter_context(holding(subject.path))
@@ -81,7 +91,9 @@ def bench(
         lineup = replace(lineup, entrants=entrants)
         if known and known.left_out:
             log.warning(known.caution())
-        splits = [_split(place, known, spelling, masks, limits) for place in places]
+        named = {entrant.run for entrant in entrants if entrant.info.names}
+        learnt = find_learnt(subjects, [subject for subject in subjects if subject.path in named])
+        splits = [_split(place, known, spelling, masks, limits, learnt) for place in places]
         blank = Report(
             run=subjects[0].path,
             folder=report_folder(subjects) if reports is None else Path(reports),
@@ -108,7 +120,9 @@ def bench(
     return report
 
 
-def _split(place: Place, known: ClassSet | None, spelling: Spelling, masks: Masks, limits: Limits) -> Split:
+def _split(
+    place: Place, known: ClassSet | None, spelling: Spelling, masks: Masks, limits: Limits, learnt: Learnt
+) -> Split:
     if (city := place.city) is None:
         cause, way_out = f"{place.folder} is read with no labels", "Name a labelled city with --city"
     elif not has_labels(city):
@@ -117,7 +131,7 @@ def _split(place: Place, known: ClassSet | None, spelling: Spelling, masks: Mask
     elif known is None:
         cause, way_out = "The file does not name its classes", "Pass --classes"
     else:
-        return check_split(city, known, spelling, place.folder, masks)
+        return check_split(city, place, known, spelling, masks, learnt)
     if limits.min_miou is not None:
         raise InputError(
             f"{cause}, so --min-miou cannot be checked. {way_out.rstrip(',')}, or leave out the limit."
@@ -149,7 +163,7 @@ def _in_city(
         blank,
         cities=(split.coverage,),
         rows=tuple(rows),
-        advice=(advise(rows, limits),),
+        advice=(with_coverage(advise(rows, limits), split.coverage, limits),),
         gains=tuple(gains(lineup, rows, scores)) if scores else (),
         disagreements=tuple(disagreements(lineup, city, found)) if found else (),
         models=tuple(standings(lineup, rows, found)),

@@ -16,6 +16,7 @@ class Place(NamedTuple):
     name: str
     folder: Path  # that holds the city, or else the frames
     city: City | None = None
+    arrays: str = ""  # what a report calls frames that came in memory
 
 
 def find_places(

@@ -1,8 +1,10 @@
 """What a benchmark found, and its form in report.json."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from urma.metrics.scores import dice_of, mean_score
 
 FORMAT = 1
 
@@ -42,6 +44,13 @@ class Row:
     run: str = ""  # the run folder, or the bare file
     name: str = ""  # the model's, which no other model in the report has
     noise_ms: float = 0.0  # how far the median latency may be off
+    dice: dict[str, float | None] = field(init=False)  # by class, as `iou` is
+    mean_dice: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        dice = {name: dice_of(iou) for name, iou in self.iou.items()}
+        object.__setattr__(self, "dice", dice)
+        object.__setattr__(self, "mean_dice", mean_score(dice.values()))
 
     def __str__(self) -> str:
         return f"{self.file} with {self.backend} on {self.device} in {self.precision}"
@@ -69,6 +78,8 @@ class Coverage:
     mapping: dict[str, dict[str, list[str]]] | None = None  # each scored class's classes on both sides
     masks: tuple[str, ...] = ()
     ignored_percent: float = 0  # of each frame, by those masks
+    unlabelled: int = 0  # frames with no label or an empty one, or else labels with no frame
+    learnt: int = 0  # frames left out because a model may have been trained on their labels
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from urma.benchmarks.measure import interleave, noise, percentiles
 from urma.benchmarks.results import Row
 from urma.benchmarks.splits import Split
 from urma.data.images import Size, read_frame
+from urma.metrics.scores import mean_score
 from urma.system import hardware
 
 
@@ -33,7 +34,7 @@ def measure_rows(
             file=entrant.file,
             size=str(info.network_size or info.size_for(Size.of(frames[0]))),
             threads=entry.threads or hardware.cores(),
-            miou=sum(counted) / len(counted) if counted else None,
+            miou=mean_score(counted),
             classes_in_mean=len(counted),
             iou=iou,
             latency_ms=percentiles(seconds["frame"]),

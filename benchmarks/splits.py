@@ -10,19 +10,23 @@ from pathlib import Path
 
 from urma.adapt.data.video_frames import FramePaths
 from urma.benchmarks.class_sets import ClassSet
+from urma.benchmarks.learnt import Learnt
 from urma.benchmarks.masks import Masks, union
+from urma.benchmarks.places import Place
 from urma.benchmarks.results import Coverage
 from urma.data.annotations.archives import as_given
 from urma.data.annotations.matching import classes_named
 from urma.data.classes import IGNORE, Classes, class_file_in, load_classes
-from urma.data.datasets import City, Pair, find_files, find_footage, find_frames, parts_with, subfolder
+from urma.data.datasets import City, Pair, find_files, find_frames, parts_with, subfolder
 from urma.data.exported_cities import ExportedCity
-from urma.data.folders import is_video
+from urma.data.folders import all_footage, is_video, spread
 from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import Frame, Size, read_frame
 from urma.data.label_files import tally
+from urma.data.labels import UNDRAWN
 from urma.data.pairs import published_classes
-from urma.data.spot_checks import spread
+from urma.data.tables import folded
+from urma.data.undrawn import GAPS, advice
 from urma.data.video import DEFAULT_RATE, describe_video
 from urma.errors import InputError, UsageError, listing
 from urma.metrics.mapping import ClassMapping, identity, read_mapping
@@ -42,6 +46,7 @@ class Spelling:
     label_format: str = "auto"
     label_classes: StrPath | None = None
     mapping: StrPath | None = None
+    classes: StrPath | None = None  # of a bare file
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ def unscored_split(city: City, masks: Masks) -> Split:
 
 def folder_split(name: str, folder: Path, masks: Masks) -> Split:
     """The same from any folder of frames and videos. Of the videos, about as many frames as are sampled."""
-    footage = find_footage(folder)
+    footage = all_footage(folder)
     videos, paths = list(filter(is_video, footage)), FramePaths(itertools.filterfalse(is_video, footage))
     for video in spread(videos, SAMPLED_FRAMES):
         try:
@@ -122,45 +127,82 @@ def _masked(coverage: Coverage, masks: Masks, frame: Path) -> tuple[Coverage, Ig
     return replace(coverage, masks=tuple(str(one.path) for one in used), ignored_percent=mask.share), mask
 
 
-def check_split(city: City, known: ClassSet, spelling: Spelling, data: Path, masks: Masks) -> Split:
+def check_split(
+    city: City, place: Place, known: ClassSet, spelling: Spelling, masks: Masks, learnt: Learnt
+) -> Split:
     """Refuse a split with any broken file, since a score without it could not be compared with another."""
-    pairs, unpaired = city.labelled("test", spelling.label_format)
+    found, unpaired = city.labelled("test", spelling.label_format)
+    pairs = learnt.unseen(city, found)
     names = tuple(Path(as_given(path)).relative_to(city.folder).as_posix() for path in unpaired)
-    coverage = Coverage(city.name, str(city.folder.resolve()), len(pairs), names, 0)
+    folder = place.arrays or str(city.folder.resolve())
+    coverage = Coverage(city.name, folder, len(pairs), names, 0, learnt=len(found) - len(pairs))
     coverage, mask = _masked(coverage, masks, pairs[0].image)
     pairs = [replace(pair, mask=mask) for pair in pairs]
-    cautions = []
-    if not city.split_name("test"):
-        cautions.append(
-            f"{city.name} has no splits, so all its frames are scored, even those that a run saw."
-        )
-        log.warning(cautions[0])
-    if (data.resolve().parent / GENERATED).is_file():
-        cautions.append("These streets are generated, so the figures say nothing about real ones.")
-    classes, mapping, described = known.first, identity(known.first.names), None
-    if known.left_out or spelling.mapping is not None or spelling.label_classes is not None:
-        named = classes_named(pairs)
-        source = spelling.label_classes or published_classes(pairs[0]) or class_file_in(city.folder, data)
-        own = "the export" if named else "the first run" if known.left_out else "the model"
-        log.info(f"Reading {city.name}'s labels with the classes of {source or own}")
-        classes = load_classes(source) if source else named or known.first
-        mapping = _mapping(known, classes, spelling.mapping)
-        described = mapping.describe()
-    pixels, stray = _read_all(city, pairs, classes)
-    scored = [group.name for group in mapping.groups if any(pixels[at] for at in group.labels)]
-    if not scored:
+    classes, mapping, is_mapped = _label_classes(city, place, pairs, known, spelling)
+    pixels, stray, empty = _read_all(city, pairs, classes)
+    _check_scorable(city, pairs, classes, mapping, pixels)
+    no_label = len({*city.frames("test")} & {*unpaired}) if unpaired else 0
+    coverage = replace(
+        coverage,
+        stray_pixels=stray,
+        mapping=mapping.describe() if is_mapped else None,
+        unlabelled=max(no_label, len(unpaired) - no_label) + empty,
+    )
+    is_generated = (place.folder.resolve().parent / GENERATED).is_file()
+    cautions = ["These streets are generated, so the figures say nothing about real ones."] * is_generated
+    timed = [pair.image for pair in pairs[:TIMED_FRAMES]]
+    return Split(pairs, timed, coverage, classes, mapping, cautions=cautions, mask=mask)
+
+
+def _label_classes(
+    city: City, place: Place, pairs: list[Pair], known: ClassSet, spelling: Spelling
+) -> tuple[Classes, ClassMapping, bool]:
+    """How the labels spell their classes, how those meet the model's, and whether they differ."""
+    first, beside = known.first, class_file_in(city.folder, place.folder)
+    if place.arrays:
+        first = replace(first, ids=tuple(range(len(first))), ignored_ids=())
+    if not known.left_out and spelling.mapping is spelling.label_classes is None:
+        respelt = beside and spelling.classes is None and _with_ids_of(beside, first)
+        return respelt or first, identity(first.names), False
+    named = classes_named(pairs, None if first.background is None else first.names[first.background])
+    source = spelling.label_classes or (None if named else published_classes(pairs[0]) or beside)
+    own = "the export" if named else "the first run" if known.left_out else "the model"
+    log.info(f"Reading {city.name}'s labels with the classes of {source or own}")
+    classes = load_classes(source) if source else named or first
+    return classes, _mapping(known, classes, spelling.mapping), True
+
+
+def _with_ids_of(file: Path, classes: Classes) -> Classes:
+    """The data's own class file may give the model's classes other ids than the model's file does."""
+    own = load_classes(file)
+    ids = dict(zip(map(folded, own.names), own.ids, strict=True))
+    if ids.keys() != set(map(folded, classes.names)):
+        return classes
+    ignored = {*own.ignored_ids, *classes.ignored_ids} - {*own.ids}
+    return replace(
+        classes, ids=tuple(ids[folded(name)] for name in classes.names), ignored_ids=tuple(ignored)
+    )
+
+
+def _check_scorable(
+    city: City, pairs: list[Pair], classes: Classes, mapping: ClassMapping, pixels: Counter[int]
+) -> None:
+    absent = [group for group in mapping.groups if not any(pixels[at] for at in group.labels)]
+    if len(absent) == len(mapping.groups):
         raise InputError(
             f"Every pixel of the test labels in {city.folder} is ignored, so there is nothing to score. "
             f"Check that they use these classes: {listing(group.name for group in mapping.groups)}."
         )
-    if len(scored) == 1 and pixels[IGNORE] and not mask:
-        log.warning(
-            f"All that {city.name}'s labels hold is '{scored[0]}', and the rest is ignored. If they are "
-            "masks of 0 and 255, give 255 a class in a class file, and pass that as --label-classes."
-        )
-    coverage = replace(coverage, stray_pixels=stray, mapping=described)
-    timed = [pair.image for pair in pairs[:TIMED_FRAMES]]
-    return Split(pairs, timed, coverage, classes, mapping, cautions=cautions, mask=mask)
+    if not (absent and pixels[IGNORE]) or pairs[0].label_format.startswith(UNDRAWN):
+        return
+    for peers in filter(None, dict.fromkeys(pair.peers for pair in pairs)):
+        evidence = peers.evidence(classes)
+        if classes.background is None and evidence.undrawn >= GAPS and evidence.meaning(classes) == IGNORE:
+            raise InputError(
+                f"{as_given(evidence.where)} ({evidence.form}) leaves {evidence.undrawn:.0%} of its pixels "
+                f"undrawn, where a false object would cost nothing, and never draws "
+                f"{listing(group.name for group in absent)}. {advice(classes.names[absent[0].labels[0]])}"
+            )
 
 
 def _mapping(known: ClassSet, labels: Classes, file: StrPath | None) -> ClassMapping:
@@ -179,21 +221,22 @@ def read_or_warn(path: Path) -> Frame | None:
         return None
 
 
-def _read_all(city: City, pairs: list[Pair], classes: Classes) -> tuple[Counter[int], int]:
-    """The pixels of each class, and how many are stray."""
+def _read_all(city: City, pairs: list[Pair], classes: Classes) -> tuple[Counter[int], int, int]:
+    """The pixels of each class, how many are stray, and how many labels ignore every pixel."""
     findings = prefetch(partial(_inspect, classes), pairs)
-    broken, pixels, stray = {}, Counter[int](), 0
+    broken, pixels, stray, empty = {}, Counter[int](), 0, 0
     for pair, finding in zip(pairs, track(findings, f"Checking {city.name}", len(pairs)), strict=True):
         if isinstance(finding, str):
             broken[pair.image] = finding
         else:
             pixels.update(finding[0])
             stray += finding[1]
+            empty += finding[0].keys() == {IGNORE}
     if broken:
         first, *others = broken
         rest = f" Other test frames that cannot be scored: {listing(path.name for path in others)}."
         raise InputError(broken[first] + rest * bool(others))
-    return pixels, stray
+    return pixels, stray, empty
 
 
 def _inspect(classes: Classes, pair: Pair) -> tuple[dict[int, int], int] | str:

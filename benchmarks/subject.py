@@ -105,4 +105,4 @@ def file_classes(subject: Subject, info: ModelInfo, given: StrPath | None, data:
         with suppress(InputError):
             if (classes := load_classes(source)).names == info.names:
                 return classes
-    return Classes(info.names, info.colours, tuple(range(len(info.names))), ignored_colours=((0, 0, 0),))
+    return Classes(info.names, info.colours, tuple(range(len(info.names))))

@@ -35,7 +35,10 @@ from urma.errors import CheckError
 )
 @click.option("--memory/--no-memory", default=True, help="Measure load time and peak memory.  [default: on]")
 @click.option(
-    "--min-miou", type=float, metavar="PERCENT", help="Exit 1 unless an export scores this or more."
+    "--min-miou",
+    type=float,
+    metavar="PERCENT",
+    help="Exit 1 unless an export scores this or more. 0.6 means 60.",
 )
 @click.option(
     "--max-latency", type=float, metavar="MS", help="Exit 1 unless its median time is this or less."

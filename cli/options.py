@@ -36,7 +36,8 @@ label_format = click.option(
     default="auto",
     show_default=True,
     metavar="FORMAT",
-    help="What the labels' values are: class-ids, cityscapes-ids, cityscapes-train-ids or synthia-ids.",
+    help="What the labels' values are: class-ids, cityscapes-ids, cityscapes-train-ids or synthia-ids. "
+    "undrawn:CLASS or undrawn:void says what the pixels that nobody drew on are.",
 )
 video_rate = click.option(
     "--video-rate", type=float, metavar="X", help="Frames to take from each second of video.  [default: 1]"

@@ -8,9 +8,9 @@ from pathlib import Path
 from urma.data.annotations.archives import as_given
 from urma.data.annotations.matching import classes_named
 from urma.data.classes import class_file_in, load_classes
-from urma.data.datasets import City, find_cities, find_city, find_footage
+from urma.data.datasets import City, find_cities, find_city
 from urma.data.exported_cities import ExportedCity
-from urma.data.folders import find_files, is_video, passed_over
+from urma.data.folders import all_footage, find_files, is_video, passed_over
 from urma.data.labels import check_label_format
 from urma.data.pairs import CROSS_CITY_LABEL, Pair, published_classes
 from urma.data.spot_checks import FrameFacts, LabelFacts, check_frames, check_labels
@@ -148,7 +148,7 @@ class _Look:
 
 
 def _folder(source: Path, rate: float, pixels: int | None) -> CityFacts:
-    paths = find_footage(source)
+    paths = all_footage(source)
     facts = CityFacts(source.resolve().name, str(source), "frames")
     facts.splits.append(_frames(source, paths, rate, pixels, facts.problems))
     return facts

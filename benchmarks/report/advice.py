@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from urma.benchmarks.results import Advice, Row
+from urma.benchmarks.results import Advice, Coverage, Row
 from urma.errors import UsageError, listing
 from urma.system.progress import log
 
 TOLERANCE = 1.0  # points of mIoU that speed may cost
+MOST_UNLABELLED = 0.1  # of a test split, for --min-miou to pass
 SLIGHT_GAIN = 1.1
 LEAST_NOISE = 0.03  # of a latency. A model's rounds share one place in memory, so they miss some noise
 _PLAINEST_FIRST = "fp32", "fp16", "bf16", "int8"
@@ -28,8 +29,6 @@ class Limits:
         for flag, value in ("--min-miou", self.min_miou), ("--max-latency", self.max_latency):
             if value is not None and not 0 <= value < math.inf:
                 raise UsageError(f"{flag} is {value}. Give a finite number, 0 or more.")
-        if self.min_miou and self.min_miou < 1:
-            log.warning(f"--min-miou is in percent. For {self.min_miou:.0%}, write {100 * self.min_miou:g}.")
 
     def allow(self, row: Row) -> bool:
         accurate = self.min_miou is None or _miou(row) >= self.min_miou
@@ -38,6 +37,27 @@ class Limits:
     def __str__(self) -> str:
         given = {"--min-miou": self.min_miou, "--max-latency": self.max_latency}
         return listing(f"{flag} {value:g}" for flag, value in given.items() if value is not None)
+
+
+def in_percent(min_miou: float | None) -> float | None:
+    """Nobody gates on an mIoU of 1% or less, so such a number is a fraction."""
+    if min_miou is None or not 0 < min_miou <= 1:
+        return min_miou
+    log.info(f"Taking --min-miou {min_miou:g} as {100 * min_miou:g} percent.")
+    return round(100 * min_miou, 9)
+
+
+def with_coverage(advice: Advice, coverage: Coverage, limits: Limits) -> Advice:
+    """A score on a small part of the test split passes no gate."""
+    total = coverage.frames + coverage.learnt + min(coverage.unlabelled, len(coverage.unpaired))
+    if limits.min_miou is None or coverage.unlabelled <= MOST_UNLABELLED * total:
+        return advice
+    some = f" These have no partner: {listing(coverage.unpaired, 3)}." * bool(coverage.unpaired)
+    unmet = (
+        f"In {coverage.city}, {coverage.unlabelled} of {total} test frames lack a label or an image, and "
+        f"--min-miou allows {MOST_UNLABELLED:.0%}.{some} Label them, or take them out of the test split."
+    )
+    return replace(advice, recommended=None, notes=(), unmet=f"{unmet} {advice.unmet or ''}".strip())
 
 
 def advise(rows: Sequence[Row], limits: Limits) -> Advice:

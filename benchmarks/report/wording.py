@@ -102,6 +102,8 @@ def caveats(rows: list[Row], coverage: Coverage) -> list[str]:
         )
     if coverage.unpaired:
         notes.append(f"Images or labels left out for want of a partner: {len(coverage.unpaired)}.")
+    if coverage.learnt:
+        notes.append(f"Frames left out because a model may have learnt their labels: {coverage.learnt}.")
     if coverage.stray_pixels:
         notes.append(f"Label pixels ignored because no class has their colour: {coverage.stray_pixels:,}.")
     return notes

@@ -34,6 +34,10 @@ def run_all(model, folder, name):
     where = {"data": folder / "data", "city": name}
     source = train(model=model, **where, steps=1, batch=2, device="cpu", out=folder / "source")
     run = adapt(source, **where, **QUICK, out=folder / "run")
+    if not TREES[name].scoring:  # its two frames were both learnt
+        with pytest.raises(InputError, match="has no splits, and the model was trained on it"):
+            bench(run, city=name)
+        return run, None
     return run, bench(run, city=name)
 
 
@@ -55,6 +59,8 @@ def matrix(plain):
 def test_every_layout_trains_adapts_and_scores_as_the_plain_one(model, plain, matrix, tmp_path, name):
     run, report = run_all(model, tmp_path, name)
     assert run.adapted_weights.read_bytes() == plain[0].adapted_weights.read_bytes()
+    if report is None:
+        return
     assert list(report.row(name, "source").iou.values()) == class_iou(matrix)
     assert (report.cities[0].frames, report.cities[0].unpaired) == (2, ())
 
@@ -139,9 +145,9 @@ def test_a_published_set_brings_its_own_classes_to_a_mapping(plain, matrix, tmp_
     assert list(bench(plain[0], **where).rows[0].iou.values()) == class_iou(matrix)
 
 
-def test_masks_of_0_and_255_are_explained_to_a_model_with_more_classes(plain, tmp_path, caplog):
-    frame, truth = scene(0)
+def test_masks_of_0_and_255_are_refused_for_a_model_with_more_classes(plain, tmp_path):
+    frame, truth = scene(3)
     save(tmp_path / "ayr/images/test/a.png", frame)
     save(tmp_path / "ayr/labels/test/a.png", (truth == 2).astype(np.uint8) * 255)
-    bench(plain[0], data=tmp_path, city="ayr", reports=tmp_path)
-    assert "masks of 0 and 255" in caplog.text
+    with pytest.raises(InputError, match="only 0 and 255"):
+        bench(plain[0], data=tmp_path, city="ayr", reports=tmp_path)

@@ -99,6 +99,45 @@ def roboflow(folder, numbers, images):
             save(folder / f"{stem}.jpg", picture(number))
 
 
+def cvat_cityscapes(folder, numbers, images):
+    save(folder / "label_colors.txt", "0 0 0 background\n255 204 51 car\n52 209 183 road\n250 50 83 sky\n")
+    for number in numbers:
+        if images:
+            save(folder / f"imgsFine/leftImg8bit/default/frame {number}_leftImg8bit.png", picture(number))
+        stem, ids = f"gtFine/default/frame {number}_gtFine", recoded(truth(number), {0: 2, 1: 3, 2: 1})
+        save(folder / f"{stem}_color.png", recoded(truth(number), CVAT_COLOURS))
+        save(folder / f"{stem}_labelIds.png", ids)
+        save(folder / f"{stem}_instanceIds.png", ids * 9)
+
+
+def supervisely(folder, numbers, images):
+    save(folder / "obj_class_to_machine_color.json", {"car": [1] * 3, "road": [2] * 3, "sky": [3] * 3})
+    frames(folder / "ds0/img", numbers if images else [])
+    for number in numbers:
+        greys = recoded(truth(number), {0: [2] * 3, 1: [3] * 3, 2: [1] * 3})
+        save(folder / f"ds0/masks_machine/frame {number}.png", greys)
+        save(folder / f"ds0/masks_human/frame {number}.png", picture(number) // 2)
+        save(folder / f"ds0/masks_instances/frame {number}/car_1.png", 255 * np.uint8(truth(number) == 2))
+
+
+def studio_task(number, values):
+    sides = {"original_width": WIDTH, "original_height": HEIGHT, "from_name": "tag"}
+    return {
+        "id": number + 1,
+        "annotations": [{"result": [{**sides, "value": value} for value in values]}],
+        "data": {"image": f"/data/upload/1/5c1d09a{number}-frame_{number}.png"},
+    }
+
+
+def label_studio(folder, numbers, images):
+    def rectangle(index, x0, y0, x1, y1):
+        x, y, width, height = 100 * np.array([x0, y0, x1 - x0, y1 - y0]) / (2 * [WIDTH, HEIGHT])
+        return {"x": x, "y": y, "width": width, "height": height, "rectanglelabels": [CLASSES.names[index]]}
+
+    frames(folder, numbers if images else [])
+    save(folder / "project-1.json", [studio_task(n, [rectangle(*box) for box in boxes(n)]) for n in numbers])
+
+
 def labelme_document(shapes, **more):
     return {"version": "5.4.1", "shapes": shapes, "imageHeight": HEIGHT, "imageWidth": WIDTH, **more}
 
@@ -158,4 +197,4 @@ def coco_runs(folder, numbers, images):
     save(folder / "_annotations.coco.json", coco_document(segments))
 
 
-TOOLS = [cvat, labelme2voc, roboflow, labelme, coco, coco_runs]
+TOOLS = [cvat, labelme2voc, roboflow, labelme, coco, coco_runs, cvat_cityscapes, supervisely, label_studio]

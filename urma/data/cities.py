@@ -7,14 +7,15 @@ from urma.data.annotations.archives import is_zip
 from urma.data.annotations.splits import exported_labels
 from urma.data.folders import (
     IMAGE_SUFFIXES,
+    all_footage,
     find_files,
-    find_footage,
     find_frames,
     passed_over,
     subfolder,
     subfolders,
     without_references,
 )
+from urma.data.holdout import FEWEST, is_held_out
 from urma.data.layouts import PLAIN, UNSPLIT, Layout, parts_of
 from urma.data.lookalikes import without_labels
 from urma.data.pairs import Labelled, announced, by_stem, match
@@ -72,21 +73,32 @@ class City:
         """The images and videos to adapt to. Each of Cityscapes' towns lies in one split alone."""
         folders = self.folders("images", "train")
         if self.part and not folders:
-            if folders := self.folders("images", "test"):
-                log.warning(
-                    f"{self.name} has frames only in the split that is scored, so its scores will be "
-                    "on frames that adaptation saw. Their labels are not read."
+            if scored := self.folders("images", "test"):
+                raise InputError(
+                    f"{self.name} has frames only in the split that is scored, and adapting to them would "
+                    f"flatter the score. Name another town, or to do so anyway, pass --images {scored[0]}"
                 )
-            else:
-                folders = replace(self, layout=replace(self.layout, scoring="test")).folders("images", "test")
+            folders = replace(self, layout=replace(self.layout, scoring="test")).folders("images", "test")
         folders = folders or self._needed("images", "train")
-        return self._own([path for folder in folders for path in find_footage(folder)])
+        return self._own([path for folder in folders for path in all_footage(folder)])
 
     def labelled(self, split: str, label_format: str = "auto") -> Labelled:
+        """Of a set with no splits, 'test' is all, and 'train' is all but the frames that are held out."""
+        self.require(split)
+        found = announced(
+            self.matched(split, label_format), self.home("images", split), self.home("labels", split)
+        )
+        kept = [pair for pair in found.pairs if not is_held_out(pair.image)]
+        if split != "train" or self.split_name("test") or len(found.pairs) < FEWEST or not kept:
+            return found
+        log.info(
+            f"{self.name} has no splits, so {len(found.pairs) - len(kept)} frames are held out for bench."
+        )
+        return found._replace(pairs=kept)
+
+    def require(self, split: str) -> None:
         for kind in "images", "labels":
             self._needed(kind, split)
-        found = self.matched(split, label_format)
-        return announced(found, self.home("images", split), self.home("labels", split))
 
     def matched(self, split: str, label_format: str = "auto") -> Labelled:
         """As `labelled`, but with no warning, and no error where nothing pairs."""

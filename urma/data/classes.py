@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from urma.data import cityscapes
-from urma.data.tables import has_control_code, read_table
+from urma.data.tables import folded, has_control_code, read_table
 from urma.errors import InputError, listing
 from urma.system.files import StrPath
 from urma.system.text import unguarded
@@ -19,6 +19,7 @@ IGNORE = 255  # in decoded labels and pseudo-labels, a pixel that counts nowhere
 MAX_CLASSES = 255
 MAX_ID = 65535
 IGNORED_NAMES = ("void", "ignore", "ignored", "unlabeled", "unlabelled")
+BACKGROUND_NAMES = ("background", "bg", "back ground", "backgrounds", "bkg")
 _NUMBER = re.compile(r"\d{1,9}([.,]\d{1,2}|\.\d{1,9}[eE]\+?0?\d|\.\d{4,18}([eE]\+0\d)?)?")
 _CHANNELS = ("red", "green", "blue")
 _COLUMNS = {
@@ -43,6 +44,11 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def background(self) -> int | None:
+        """The index of the class that stands for everything else, if its name says so."""
+        return next((at for at, name in enumerate(self.names) if folded(name) in BACKGROUND_NAMES), None)
 
 
 def load_classes(source: StrPath) -> Classes:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from urma.data.annotations.archives import is_zip
+from urma.data.annotations.legends import CVAT_CITYSCAPES
 from urma.data.cities import City, parts_with
 from urma.data.exported_cities import exported_city, is_part_of_export
 from urma.data.folders import (
@@ -46,8 +47,8 @@ _DENSITY = re.compile(r"_beta_([\d.]+)$")
 
 def find_cities(data: Path) -> list[City]:
     """The cities under `data`, which may itself be one city's or data set's folder. Wholes precede parts."""
-    if is_zip(data) and (zipped := exported_city(data)):
-        return [zipped]
+    if (is_zip(data) or (data / CVAT_CITYSCAPES).is_file()) and (exported := exported_city(data)):
+        return [exported]
     if not data.is_dir():
         raise InputError(f"The data folder {data} does not exist or is no folder. Check --data.")
     itself = data.resolve() if data.name in ("", "..") else data
@@ -55,6 +56,7 @@ def find_cities(data: Path) -> list[City]:
     for folder in (*(child for child in subfolders(data) if UNPACKED not in child.name.lower()), itself):
         layouts = layouts_of(folder)
         unlabelled = all(one in (PLAIN, UNSPLIT) and not one.root(folder, "labels") for one in layouts)
+        unlabelled |= (folder / CVAT_CITYSCAPES).is_file()  # it only looks like Cityscapes
         may_be_export = unlabelled and not (wholes if folder == itself else is_part_of_export(folder))
         if may_be_export and (exported := exported_city(folder)):
             wholes.append(exported)

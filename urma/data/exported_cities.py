@@ -10,11 +10,11 @@ from urma.data.annotations.archives import errors_as_given, is_zip, unpacked
 from urma.data.annotations.exports import VOC_MASKS, Export, read_export, tool_of
 from urma.data.annotations.matching import match_frames, one_for_each
 from urma.data.cities import City
-from urma.data.folders import find_footage, is_image, split_named, subfolder, subfolders
+from urma.data.folders import all_footage, is_image, split_named, subfolder, subfolders
 from urma.data.labels import check_label_format
 from urma.data.layouts import Layout
 from urma.data.lookalikes import FRAME_FOLDERS
-from urma.data.pairs import Labelled, announced
+from urma.data.pairs import Labelled
 from urma.errors import InputError
 
 _HOMES = {"annotations", "jpegimages", "images"}  # where tools put their files, besides the splits' folders
@@ -49,9 +49,8 @@ class ExportedCity(City):
     def footage(self) -> list[Path]:
         return self._needed_frames(self._footage("train"), "train")
 
-    def labelled(self, split: str, label_format: str = "auto") -> Labelled:
+    def require(self, split: str) -> None:
         self.frames(split)
-        return announced(self.matched(split, label_format), self.folder, self.folder)
 
     def matched(self, split: str, label_format: str = "auto") -> Labelled:
         check_label_format(label_format)
@@ -72,7 +71,7 @@ class ExportedCity(City):
         """Every frame and video, with its split or ''."""
         top = unpacked(self.folder) if is_zip(self.folder) else self.folder
         try:
-            paths = find_footage(subfolder(top, "images") or top)
+            paths = all_footage(subfolder(top, "images") or top)
         except InputError:
             paths = []  # LabelMe's JSON may hold them
         folders = {path: map(split_named, path.parts[len(top.parts) : -1]) for path in paths}

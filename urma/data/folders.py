@@ -1,13 +1,18 @@
 """Walking folders, and finding the frames among the labels and litter in them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path, PurePath
+from typing import TypeVar
 
-from urma.data.lookalikes import LABEL_FOLDER, without_labels
+from urma.data.lookalikes import FRAME_FOLDERS, LABEL_FOLDER, without_labels
 from urma.data.video import VIDEO_SUFFIXES
 from urma.errors import InputError, listing
+from urma.system.files import read_text
 from urma.system.progress import log
+
+T = TypeVar("T")
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
@@ -62,7 +67,21 @@ def find_frames(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> lis
 
 
 def find_footage(source: Path) -> list[Path]:
-    """What adaptation may learn from: this image or video, or those under this folder that are no labels."""
+    """What adaptation may learn from. Of a whole city or data set, the scored frames are left out."""
+    frames = all_footage(source)
+    if not (scored := _scored(frames, source)):
+        return frames
+    if len(scored) == len(frames):
+        raise InputError(
+            f"{source} holds only test frames, such as {frames[0]}, and adapting to them would flatter the "
+            "score. Give other frames, or name the test folder itself."
+        )
+    log.info(f"Left out the {len(scored)} frames of the test and val splits in {source}.")
+    return [path for path in frames if path not in scored]
+
+
+def all_footage(source: Path) -> list[Path]:
+    """This image or video, or those under this folder that are no labels."""
     if source.is_file():
         if not source.name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES):
             raise InputError(
@@ -81,6 +100,46 @@ def find_footage(source: Path) -> list[Path]:
     if others := [path.relative_to(source) for path in sorted(set(files) - set(frames))]:
         log.info(f"Passed over {len(others)} masks, overlays or reference frames: {listing(others, 2)}")
     return frames
+
+
+def listed_splits(files: Iterable[Path]) -> dict[tuple[Path, str], str]:
+    """What Pascal VOC's lists among these files say: by the set's folder and a frame's name, its split."""
+    splits: dict[tuple[Path, str], str] = {}
+    for file in files:
+        listed = [name.lower() for name in file.parts[-3:-1]] == ["imagesets", "segmentation"]
+        if listed and (split := split_named(file.stem)):
+            splits |= {
+                (file.parents[2], name.strip()): split for name in read_text(file, "list").splitlines()
+            }
+    return splits
+
+
+def _scored(frames: list[Path], top: Path) -> set[Path]:
+    """Those in a test or val split. A folder called test is one only beside train, or in images/."""
+
+    @cache
+    def is_scored(folder: Path) -> bool:
+        if top not in folder.parents:
+            return False
+        if split_named(folder.name) in ("test", "val"):
+            beside = (split_named(other.name) for other in subfolders(folder.parent))
+            if "train" in beside or folder.parent.absolute().name.lower() in FRAME_FOLDERS:
+                return True
+        return is_scored(folder.parent)
+
+    lists = listed_splits(top.glob("ImageSets/Segmentation/*.txt"))
+    names = {name for (_, name), split in lists.items() if split != "train"}
+    return {
+        path
+        for path in frames
+        if is_scored(path.parent) or "/".join((*path.parts[len(top.parts) + 1 : -1], path.stem)) in names
+    }
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most this many, evenly spaced."""
+    count = min(most, len(items))
+    return [items[int((place + 0.5) * len(items) / count)] for place in range(count)]
 
 
 def without_references(frames: Iterable[Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """The values that a label file stores, before any class is given to them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Stored(NamedTuple):
     pixels: NDArray[np.integer]  # H×W ids, or H×W×3 bytes
     form: str
     promises: str = "auto"  # the label format that the file itself points to
+    clear: NDArray[np.bool_] | None = None  # where it is transparent
+    palette: Sequence[int] = ()
 
 
 def read_stored(path: Path) -> Stored:
@@ -32,13 +35,16 @@ def read_stored(path: Path) -> Stored:
         mode, pixels = image.mode, _pixels(image)
         if deep:
             return _deep(pixels, path)
-        if mode in ("P", "PA") and _is_cityscapes_palette(image.getpalette() or []):
+        palette = (image.getpalette() or []) if mode in ("P", "PA") else []
+        if _is_cityscapes_palette(palette):
             return Stored(pixels, "palette", "cityscapes-ids")
+        pixels, clear = _without_clear(image, pixels)
     if pixels.dtype.kind == "f":
         if not (np.abs(pixels) < 2**24).all() or (pixels % 1).any():
             raise InputError(f"{path} holds fractions, so it is no label. Save class ids as a grey PNG.")
         pixels = pixels.astype(np.int32)
-    return Stored(pixels, "RGB" if pixels.ndim == 3 else _FORMS.get(mode, f"{8 * pixels.itemsize}-bit grey"))
+    form = "RGB" if pixels.ndim == 3 else _FORMS.get(mode, f"{8 * pixels.itemsize}-bit grey")
+    return Stored(pixels, form, "auto", clear, palette)
 
 
 def tally(values: NDArray[np.integer]) -> dict[int, int]:
@@ -70,6 +76,20 @@ def _pixels(image: Image.Image) -> NDArray[np.integer]:
     if len(image.getbands()) > 1:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     return np.asarray(image.convert("L") if image.mode == "1" else image)
+
+
+def _without_clear(
+    image: Image.Image, pixels: NDArray[np.integer]
+) -> tuple[NDArray[np.integer], NDArray[np.bool_] | None]:
+    """Whatever lies under transparency must not count as a class. Some programs leave all of alpha at 0."""
+    if "A" not in image.getbands():
+        return pixels, None
+    clear = np.asarray(image.getchannel("A")) == 0
+    if not clear.any() or (clear.all() and (pixels != pixels[0, 0]).any()):
+        return pixels, None
+    pixels = pixels.copy()
+    pixels[clear] = 0 if clear.all() else pixels[~clear][0]
+    return pixels, clear
 
 
 def _deep(high: NDArray[np.integer], path: Path) -> Stored:

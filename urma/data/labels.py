@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urma.data import cityscapes
+from urma.data.binary_masks import PeerValues, without_white
 from urma.data.classes import IGNORE, Classes, Colour
+from urma.data.colours import BLACK, MAX_STRAY_SHARE, match_colours
 from urma.data.images import Labels
-from urma.data.label_files import Stored, packed, read_stored, tally, unpacked
+from urma.data.label_files import Stored, read_stored, tally
 from urma.data.tables import folded
 from urma.errors import InputError, UsageError, listing, suggestion
 
 LABEL_FORMATS = ("auto", "class-ids", *cityscapes.IDS)
-MAX_STRAY_SHARE = 0.02  # of one colour label's pixels; more than this is no blurred edge
+UNDRAWN = "undrawn:"  # starts a further format, which names the class of the pixels that nobody drew on
 
 _ADD = "Add them to the class file, under the name void if they are to be ignored."
 _OTHER_CLASSES = "To score labels of other classes, give urma bench --label-classes and --mapping."
@@ -25,17 +27,39 @@ class Decoded(NamedTuple):
     stray: int = 0  # pixels of an unknown colour, which are ignored
 
 
+class Drawing(NamedTuple):
+    """A label before it is known what its undrawn pixels stand for. Until then they are IGNORE."""
+
+    labels: Labels
+    stray: int = 0
+    undrawn: NDArray[np.bool_] | None = None
+
+    def filled(self, index: int) -> Labels:
+        return self.labels if self.undrawn is None else np.where(self.undrawn, np.uint8(index), self.labels)
+
+    def without(self, clear: NDArray[np.bool_] | None) -> "Drawing":
+        """With these pixels undrawn too."""
+        if clear is None:
+            return self
+        undrawn = clear if self.undrawn is None else clear | self.undrawn
+        return Drawing(np.where(clear, np.uint8(IGNORE), self.labels), self.stray, undrawn)
+
+
 def check_label_format(label_format: str) -> None:
-    if label_format not in LABEL_FORMATS:
-        raise UsageError(f"Unknown label format '{label_format}'. {suggestion(label_format, LABEL_FORMATS)}")
+    if label_format not in LABEL_FORMATS and not label_format.startswith(UNDRAWN):
+        advice = suggestion(label_format, [*LABEL_FORMATS, f"{UNDRAWN}CLASS"])
+        raise UsageError(f"Unknown label format '{label_format}'. {advice}")
 
 
 def read_labels(path: Path, classes: Classes, label_format: str = "auto") -> Decoded:
-    """Indices (grey or palette) or colours (RGB or RGBA), as the file's own mode says."""
-    return decode(read_stored(path), classes, label_format, path)
+    """One file on its own: indices (grey or palette) or colours (RGB or RGBA), as its mode says."""
+    drawing = decode(read_stored(path), classes, label_format, path, list)
+    return Decoded(
+        drawing.filled(IGNORE if classes.background is None else classes.background), drawing.stray
+    )
 
 
-def decode(stored: Stored, classes: Classes, label_format: str, path: Path) -> Decoded:
+def decode(stored: Stored, classes: Classes, label_format: str, path: Path, peers: PeerValues) -> Drawing:
     pixels = stored.pixels
     if label_format == "auto" and stored.promises == "synthia-ids":
         raise InputError(
@@ -47,11 +71,12 @@ def decode(stored: Stored, classes: Classes, label_format: str, path: Path) -> D
     if pixels.ndim == 3:
         red = label_format == "synthia-ids" and pixels[..., 0].max() <= cityscapes.LAST_IDS[label_format]
         if not (red or _holds_indices(pixels, classes)):
-            return _from_colours(pixels, classes, path)
+            return _from_colours(pixels, classes, path).without(stored.clear)
         pixels = pixels[..., 0]
     if label_format in cityscapes.IDS:
-        return Decoded(_from_published_ids(pixels, classes, label_format, path))
-    return Decoded(_from_ids(pixels, classes, path))
+        return Drawing(_from_published_ids(pixels, classes, label_format, path)).without(stored.clear)
+    pixels = without_white(pixels, classes, peers, path)
+    return Drawing(_from_ids(pixels, classes, path)).without(stored.clear)
 
 
 def paint(labels: Labels, colours: tuple[Colour, ...]) -> NDArray[np.uint8]:
@@ -81,11 +106,6 @@ def _from_ids(ids: NDArray[np.integer], classes: Classes, path: Path) -> Labels:
         raise InputError(
             f"{path} has the values {listing(unknown)}, but the model has {len(classes)} classes. "
             + _likely_format(unknown, classes)
-        )
-    if len(classes) == 2 and found == [0, 255] and 255 not in (*classes.ids, *classes.ignored_ids):
-        raise InputError(
-            f"{path} holds only 0 and 255, and 255 would be ignored. In the class file, give the id 255 "
-            f"to '{classes.names[1]}' if that is what it marks, or else add a row with id 255 and name void."
         )
     return _looked_up(ids, meaning)
 
@@ -143,24 +163,14 @@ def _looked_up(ids: NDArray[np.integer], meaning: dict[int, int]) -> Labels:
     return table[ids]
 
 
-def _from_colours(rgb: NDArray[np.integer], classes: Classes, path: Path) -> Decoded:
+def _from_colours(rgb: NDArray[np.integer], classes: Classes, path: Path) -> Drawing:
+    """Black is undrawn, unless the class file says what it is."""
     if len(set(classes.colours)) < len(classes):
         raise InputError(f"{path} holds colours, but two classes share one. Mend the class file.")
     meaning = dict.fromkeys(classes.ignored_colours, IGNORE)
     if _cityscapes_names(classes):  # the Cityscapes classes that this model leaves out
         meaning |= dict.fromkeys(cityscapes.COLOURS, IGNORE)
     meaning |= {colour: index for index, colour in enumerate(classes.colours)}
-    table = np.zeros(2**24, np.uint16)  # each index plus 1. Only the pages that are used take memory
-    table[packed(np.array(list(meaning), np.uint8))] = np.array(list(meaning.values())) + 1
-    colours = packed(rgb)
-    found = table[colours]
-    stray = found == 0
-    if stray.mean() > MAX_STRAY_SHARE:
-        values, counts = np.unique(colours[stray], return_counts=True)
-        common = [unpacked(value) for value in values[np.argsort(-counts)[:4]].tolist()]
-        more = f", of {len(values)} in all" * (len(values) > len(common))
-        raise InputError(
-            f"{stray.mean():.0%} of {path} is in colours that no class has: {listing(common)}{more}. "
-            f"{_ADD} {_OTHER_CLASSES}"
-        )
-    return Decoded((found - 1).astype(np.uint8), int(stray.sum()))  # 0 - 1 wraps round to IGNORE
+    places = match_colours(rgb, [*meaning, *{BLACK} - meaning.keys()], path, f"{_ADD} {_OTHER_CLASSES}")
+    labels = np.array([*meaning.values(), IGNORE, IGNORE], np.uint8)[places]
+    return Drawing(labels, int((places < 0).sum()), None if BLACK in meaning else places == len(meaning))

@@ -11,7 +11,8 @@ from urma.errors import InputError
 
 FRAME_FOLDERS = {"images", "image", "img", "imgs", "jpegimages", "frames", "rgb", "leftimg8bit"}
 LABEL_FOLDER = re.compile(
-    r"labels?|masks|annotations|gt(fine|coarse)?|depth|pseudo-labels|segmentation(class|object)\w*",
+    r"labels?|masks(_machine|_human|_instances?)?|annotations|gt(fine|coarse)?|depth|pseudo-labels"
+    r"|segmentation(class|object)\w*",
     re.IGNORECASE,
 )
 # A folder with such a word in its name holds no frames, if its files are named after frames elsewhere.

@@ -2,25 +2,24 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from urma.data import cityscapes
 from urma.data.annotations.matching import AnnotatedPair
 from urma.data.classes import IGNORE, MAX_CLASSES, Classes
+from urma.data.folders import spread as spread
 from urma.data.images import Labels, Size, open_image, read_frame
 from urma.data.label_files import Stored, packed, read_stored, tally, unpacked
-from urma.data.labels import decode
+from urma.data.orientation import UPRIGHT, upright_size
 from urma.data.pairs import Pair
 from urma.errors import InputError, listing
 from urma.system.prefetch import prefetch
 from urma.system.progress import track
-
-T = TypeVar("T")
 
 HEADERS = 1000  # that are read in a split
 FEWEST, MOST = 3, 300  # files that are decoded in a split
@@ -61,12 +60,6 @@ class _Label(NamedTuple):
     fault: str = ""
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most this many, evenly spaced."""
-    count = min(most, len(items))
-    return [items[int((place + 0.5) * len(items) / count)] for place in range(count)]
-
-
 def check_frames(paths: list[Path], pixels: int | None, problems: list[str]) -> FrameFacts:
     """Decode about this many `pixels` of the frames, or all of them, and add what is wrong to `problems`."""
     headers, faults = _headers(paths if pixels is None else spread(paths, HEADERS))
@@ -102,8 +95,8 @@ def check_labels(
     if classes and counts and sum(map(bool, shares.values())) < 2:
         held = listing(f"'{name}'" for name, share in shares.items() if share) or "no class"
         problems.append(
-            f"The labels read in {pairs[0].label.parent} hold {held} and nothing else that counts. If they "
-            "are masks of 0 and 255, give 255 a class in the class file."
+            f"The labels read in {pairs[0].label.parent} hold {held} and nothing else that counts. "
+            "Check the classes and --label-format."
         )
     return LabelFacts(
         count=len(by_label),
@@ -185,11 +178,12 @@ def _label(classes: Classes | None, pair: Pair) -> _Label | str:
         if classes is None:
             label = label._replace(pixels=_values(stored))
         else:
-            labels, stray = decode(stored, classes, pair.label_format, pair.label)
+            labels, stray = pair.labels(classes, label.size)
             label = label._replace(pixels=_by_name(labels, classes), stray=stray)
-        for size, _ in _headers([pair.image])[0]:
-            if not size.has_shape_of(label.size, 0.02) and not _fault(pair.image):  # it may be turned
-                pair.check_shapes(Size.of(read_frame(pair.image)), label.size)
+        if _headers([pair.image])[0] and pair.possible_turn()[0] == UPRIGHT:
+            pair.check_shapes(upright_size(pair.image), label.size)
+        elif classes and not _fault(pair.image):
+            pair.read(classes)
     except InputError as error:
         return label._replace(fault=str(error))
     return label

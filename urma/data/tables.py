@@ -2,13 +2,15 @@
 
 import csv
 import difflib
+import io
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from urma.data.csv_records import Record, split_line, split_records
 from urma.errors import InputError
 from urma.system.files import MAX_SETTINGS_BYTES, read_text
 from urma.system.progress import log
@@ -17,6 +19,12 @@ Rows = list[tuple[int, dict[str, str]]]  # each row's line number, and its cells
 
 _MOST_TITLE_ROWS = 100
 _NO_COMMENT = re.compile(r"#([0-9a-fA-F]{6}|N/A|[A-Z/0]+[!?])")  # a colour, or a spreadsheet's error
+
+
+class Record(NamedTuple):
+    line: int  # where it starts
+    cells: list[str]
+    lines: Sequence[str]  # as typed: several, if a quoted cell has line breaks
 
 
 def folded(name: str) -> str:
@@ -41,23 +49,41 @@ def read_table(
     `columns` gives each column's other headings, best first, and `example` is a header to suggest.
     `takes` says what a needed column may hold, by which a row is told from a comment or a note.
     """
-    text, near = read_text(path, what, MAX_SETTINGS_BYTES), ""
+    lines, near, faults = io.StringIO(read_text(path, what, MAX_SETTINGS_BYTES)).readlines(), "", []
     for delimiter in ",;\t|":
+        records, body = _records(lines, delimiter), None
         try:
-            table = list(split_records(text, delimiter))
+            for record in islice(records, _MOST_TITLE_ROWS):
+                places = _places(record.cells, columns)
+                misspelt = _misspelt(record.cells, columns, places)
+                if all(column in places for column in needed):
+                    if misspelt:
+                        raise InputError(f"{path} {misspelt}")
+                    body = _Body(path, delimiter, record.cells, places, needed, takes or {})
+                    body.check_header(record)
+                    return body.rows(records)
+                near = near or (misspelt if places and len(record.cells) > 1 else "")
         except csv.Error as error:
-            raise InputError(f"{path} is not a CSV file ({error}). Save it again as CSV.") from None
-        for index, record in enumerate(table[:_MOST_TITLE_ROWS]):
-            places = _places(record.cells, columns)
-            misspelt = _misspelt(record.cells, columns, places)
-            if all(column in places for column in needed):
-                if misspelt:
-                    raise InputError(f"{path} {misspelt}")
-                body = _Body(path, delimiter, record.cells, places, needed, takes or {})
-                body.check_header(record)
-                return body.rows(table[index + 1 :])
-            near = near or (misspelt if places and len(record.cells) > 1 else "")
+            if body:
+                raise InputError(f"{path}, {error}") from None
+            faults.append(f"{path}, {error}")  # or the cells are separated by something else
+    if len(faults) == 4:
+        raise InputError(faults[0])
     raise InputError(f"{path} {near or f'has no header row. Start it with the line: {example}'}")
+
+
+def _records(lines: list[str], delimiter: str) -> Iterator[Record]:
+    """Those that hold anything."""
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 0
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield Record(start + 1, cells, lines[start : reader.line_num])
+            start = reader.line_num
+    except csv.Error as error:
+        raise csv.Error(
+            f"line {start + 1}, is not valid CSV ({error}). Close each quote at its cell's end, or remove it."
+        ) from None
 
 
 def _heading(cell: str) -> str:
@@ -102,15 +128,13 @@ class _Body:
                 )
         self._check_swallows_no_row(record)
 
-    def rows(self, records: list[Record]) -> Rows:
+    def rows(self, records: Iterable[Record]) -> Rows:
         rows = []
         for record in records:
             self._check_swallows_no_row(record)
             if record.cells == self.header or self._is_comment(record):
                 continue
             where = f"{self.path}, line {record.line},"
-            if record.left_open and len(record.cells) - 1 <= max(self.places.values()):
-                raise InputError(f"{where} opens a quote that is never closed. Close it, or remove it.")
             if any(record.cells[len(self.header) :]):
                 raise InputError(
                     f"{where} has more cells than the header. "
@@ -131,7 +155,7 @@ class _Body:
     def _check_swallows_no_row(self, record: Record) -> None:
         """Two stray quotes, such as ditto marks or inches, make one good cell of the lines between them."""
         for line, text in enumerate(record.lines[1:], record.line + 1):
-            if self._is_row(split_line(text.replace('"', ""), self.delimiter)):
+            if self._is_row([cell.strip() for cell in text.replace('"', "").split(self.delimiter)]):
                 raise InputError(
                     f"{self.path}, line {record.line}, opens a quote that takes in the row on line {line}. "
                     "Close the quote on its own line, or remove it."

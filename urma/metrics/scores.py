@@ -1,4 +1,6 @@
-"""Intersection over union, from one confusion matrix."""
+"""Intersection over union and Dice, from one confusion matrix."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,5 +28,14 @@ def class_iou(matrix: Confusion) -> list[float | None]:
 
 def mean_iou(matrix: Confusion) -> float:
     """The mean over the classes that have an IoU, or 0 where none has."""
-    scores = [score for score in class_iou(matrix) if score is not None]
-    return sum(scores) / len(scores) if scores else 0.0
+    return mean_score(class_iou(matrix)) or 0.0
+
+
+def mean_score(scores: Iterable[float | None]) -> float | None:
+    counted = [score for score in scores if score is not None]
+    return sum(counted) / len(counted) if counted else None
+
+
+def dice_of(iou: float | None) -> float | None:
+    """Both are in percent, and count the same pixels: Dice is 2·IoU / (1 + IoU)."""
+    return None if iou is None else 200 * iou / (100 + iou)

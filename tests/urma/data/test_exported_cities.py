@@ -44,6 +44,25 @@ def test_masks_outrank_the_json_that_lies_beside_them(tmp_path):
     assert [pair.label for pair in find_city(tmp_path, "town").labelled("test").pairs] == [mask]
 
 
+@pytest.mark.parametrize("place", ["labels/test", "labels", ""])
+def test_a_class_file_in_a_city_spells_its_masks(tmp_path, place):
+    exports.frames(tmp_path / "town/images/test", [0])
+    save(tmp_path / "town" / place / "classes.csv", "id,name\n0,void\n1,car\n2,road\n3,sky\n")
+    save(tmp_path / "town/labels/test/frame 0.png", exports.recoded(truth(0), {0: 2, 1: 3, 2: 1}))
+    assert np.array_equal(labels(find_city(tmp_path, "town"), "test"), [truth(0)])
+
+
+def test_roboflows_project_name_is_no_class(tmp_path):
+    document = exports.coco_document({0: [(2, exports.outline(0, 0, 9, 9))]})
+    document["categories"] = [
+        {"id": 0, "name": "my-streets", "supercategory": "none"},
+        {"id": 7, "name": "car", "supercategory": "my-streets"},
+    ]
+    exports.frames(tmp_path / "town", [0])
+    save(tmp_path / "town/_annotations.coco.json", document)
+    assert list(inspect(data=tmp_path, city="town").cities[0].splits[0].labels.shares) == ["car"]
+
+
 def roboflow(folder):
     for number, split in enumerate(("train", "test", "valid")):
         exports.roboflow(folder / split, [number], True)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.layouts import save_deep
+from support.layouts import save, save_deep
 from urma import InputError
 from urma.data.classes import Classes, load_classes
 from urma.data.labels import paint, read_labels
+from urma.data.pairs import pair_up
 
 CLASSES = Classes(
     ("lane", "tree", "van"), ((200, 0, 0), (0, 200, 0), (0, 0, 200)), (0, 1, 2), (9,), ((0, 0, 0),)
@@ -61,7 +62,7 @@ def test_a_few_stray_colours_are_ignored_and_counted(read):
 def test_many_stray_colours_are_named(read):
     picture = paint(TRUTH, CLASSES.colours)
     picture[:5] = (100, 90, 0)
-    with pytest.raises(InputError, match=r"25% of .*label\.png.*\(100, 90, 0\)"):
+    with pytest.raises(InputError, match=r"25.0% of .*label\.png.*\(100, 90, 0\)"):
         read(picture)
 
 
@@ -70,12 +71,40 @@ def test_jpeg_labels_are_refused(read):
         read(TRUTH, name="label.jpg")
 
 
-def test_masks_of_0_and_255_are_read_only_when_the_class_file_says_so(read):
-    mask = np.array([[0, 255]], np.uint8)
+def test_a_colour_that_is_slightly_off_is_its_class(read):
+    picture = paint(TRUTH, CLASSES.colours)
+    picture[TRUTH == 2] = 1, 0, 202
+    assert read(picture).labels.tolist() == TRUTH.tolist()
+
+
+@pytest.mark.parametrize("where", [np.s_[3:7, 3:7], np.s_[:, 9]], ids=["patch", "line"])
+def test_a_small_class_of_an_unknown_colour_is_named(read, where):
+    picture = np.full((64, 64, 3), CLASSES.colours[0], np.uint8)
+    picture[where] = 0, 0, 190
+    with pytest.raises(InputError, match=r"\(0, 0, 190\)"):
+        read(picture)
+
+
+def test_with_two_classes_white_is_the_second_unless_the_class_file_ignores_it(read):
+    mask, two = np.array([[0, 255]], np.uint8), Classes(TWO[0], CLASSES.colours[:2], (0, 1))
+    for image in mask, mask > 0, 257 * mask.astype(np.uint16), np.dstack([mask] * 3):
+        assert read(image, two).labels.tolist() == [[0, 1]]
+    assert read(mask[:, 1:], two).labels.tolist() == [[1]]
+    assert read(np.uint8([[0, 1, 90, 200, 255]]), two).labels.tolist() == [[0, 0, 0, 1, 1]]
+    assert read(np.uint8([[0, 1, 255]]), two).labels.tolist() == [[0, 1, 255]]
     assert read(mask, Classes(*TWO, (0, 255))).labels.tolist() == [[0, 1]]
     assert read(mask, Classes(*TWO, (0, 1), (255,))).labels.tolist() == [[0, 255]]
-    with pytest.raises(InputError, match="give the id 255 to 'paint'"):
-        read(mask, Classes(*TWO, (0, 1)))
+    with pytest.raises(InputError, match="only 0 and 255, but there are 3 classes"):
+        read(mask)
+
+
+@pytest.mark.parametrize("classes", [CLASSES, Classes(*TWO, (0, 1))])
+def test_255_stays_ignored_where_the_other_labels_use_it_so(tmp_path, classes):
+    for name, values in ("a", [0, 255]), ("b", [1, 255]):
+        for kind in "images", "labels":
+            save(tmp_path / kind / f"{name}.png", np.uint8([values]))
+    first, _ = pair_up(tmp_path / "images", tmp_path / "labels").pairs
+    assert first.read(classes)[1].labels.tolist() == [[0, 255]]
 
 
 @pytest.mark.parametrize(

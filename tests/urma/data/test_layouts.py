@@ -10,6 +10,7 @@ from urma import InputError, UsageError
 from urma.data import cityscapes
 from urma.data.classes import load_classes
 from urma.data.datasets import find_cities, find_city, find_footage
+from urma.data.folders import all_footage
 
 
 @pytest.fixture
@@ -39,9 +40,31 @@ def test_every_layout_gives_the_same_frames_and_labels(tmp_path, classes, name):
 
 
 @pytest.mark.parametrize("name", TREES)
-def test_any_layout_as_a_folder_of_frames_gives_no_label_or_reference_frame(tmp_path, name):
+def test_any_layout_as_a_folder_of_frames_gives_no_label_reference_or_test_frame(tmp_path, name):
     train, test = write_tree(tmp_path, name)
-    assert set(find_footage(tmp_path)) == {*train, *test}
+    assert (find_footage(tmp_path), set(all_footage(tmp_path))) == (train, {*train, *test})
+    assert find_footage(test[0].parent) == test
+
+
+def test_test_frames_are_left_out_only_where_they_are_a_split(tmp_path):
+    drives = touch(tmp_path / "drives", "test1/a.png", "test2/a.png")
+    assert find_footage(tmp_path / "drives") == drives
+    frames = touch(tmp_path / "voc", "JPEGImages/a.png", "JPEGImages/b.png", "ImageSets/Segmentation/val.txt")
+    frames[2].write_text("b\n")
+    assert find_footage(tmp_path / "voc") == frames[:1]
+    touch(tmp_path / "town", "images/test/a.png")
+    with pytest.raises(InputError, match="holds only test frames"):
+        find_footage(tmp_path / "town")
+
+
+def test_a_set_with_no_splits_holds_out_the_same_frames_as_it_grows(tmp_path):
+    def held_out(count):
+        touch(tmp_path / "set", *(f"{kind}/{n}.png" for kind in ("images", "labels") for n in range(count)))
+        train, test = ({*find_city(tmp_path, "set").labelled(split).pairs} for split in ("train", "test"))
+        return {int(pair.image.stem) for pair in test - train}
+
+    few, many = held_out(30), held_out(100)
+    assert few == many & {*range(30)} and 10 < len(many) < 30
 
 
 @pytest.mark.parametrize("name", sorted(TREES.keys() - {"plain", "flat", "Rome", "gta5"}))
@@ -76,8 +99,8 @@ def test_cityscapes_towns_are_cities_and_its_test_labels_are_never_paired(tmp_pa
         berlin[:1],
     )
     assert not caplog.text
-    assert find_city(tmp_path, "lindau").footage() == val
-    assert "frames that adaptation saw" in caplog.text
+    with pytest.raises(InputError, match="only in the split that is scored"):
+        find_city(tmp_path, "lindau").footage()
     with pytest.raises(InputError, match=r"lindau has no train images\. These have: aachen"):
         find_city(tmp_path, "lindau").labelled("train")
     with pytest.raises(InputError, match=r"berlin has no val images\. These have: lindau"):

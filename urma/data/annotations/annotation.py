@@ -1,19 +1,24 @@
 """What every form of label has in common: whose it is, and how its class names reach the model's."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from urma.data import cityscapes
-from urma.data.classes import IGNORE, IGNORED_NAMES, Classes
+from urma.data.binary_masks import PeerValues
+from urma.data.classes import BACKGROUND_NAMES, IGNORE, IGNORED_NAMES, Classes
 from urma.data.images import MAX_PIXELS, Size
-from urma.data.labels import Decoded
+from urma.data.labels import Drawing
 from urma.data.tables import folded
 from urma.errors import InputError, listing, suggestion
 
 BACKGROUND = "background"
-_BLANK = (BACKGROUND, *IGNORED_NAMES)
+MAX_SHAPES = 10_000  # in one frame
+MAX_WORK = 10**10  # a frame's shapes times its pixels
+MAX_ENLARGEMENT = 64  # a stated size's pixels against its frame's
+_BLANK = (*BACKGROUND_NAMES, *IGNORED_NAMES)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +30,9 @@ class Annotation(ABC):
     frame_names: tuple[PurePath, ...]  # what its frame may be called, best first, with no suffix
     class_names: tuple[str, ...] = ()  # none where the model's classes spell it
     split: str = ""  # where the export names one other than by a folder
+    folders: tuple[str, ...] = ()  # that it lies in, from the export's own inwards
+    stated_folders: tuple[str, ...] = ()  # that it says its frame lies in
+    only_lines: bool | None = False  # whether it is drawn in lines and points alone. None if nothing is drawn
 
     def __str__(self) -> str:
         return str(self.source)
@@ -39,11 +47,16 @@ class Annotation(ABC):
         """All that its labels depend on."""
         return (self.source,)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is known, without drawing it, to hold nothing."""
+        return False
+
     def embedded_picture(self) -> Path | None:
         return None
 
     @abstractmethod
-    def decode(self, classes: Classes, label_format: str, frame: Size) -> Decoded:
+    def decode(self, classes: Classes, label_format: str, frame: Size, peers: PeerValues) -> Drawing:
         """At the size that the file states, or else at the frame's."""
 
 
@@ -56,17 +69,22 @@ def listable(name: str) -> str:
     return name.replace(":", " ").lstrip("# ")
 
 
-def class_indices(names: Collection[str], classes: Classes, where: object) -> dict[str, int]:
-    """The index of each name among the classes, or IGNORE for one that means 'no label'."""
+def known_indices(names: Collection[str], classes: Classes) -> dict[str, int]:
     found: dict[str, int] = {}
     for spelling in str, folded, _synonym:
         own = {spelling(name): index for index, name in enumerate(classes.names)}
         found = {name: own[spelling(name)] for name in names if spelling(name) in own} | found
-    found = dict.fromkeys(filter(is_blank, names), IGNORE) | found
+    return found
+
+
+def class_indices(names: Collection[str], classes: Classes, where: object) -> dict[str, int]:
+    """The index of each name among the classes, or IGNORE for one that means 'no label'."""
+    found = dict.fromkeys(filter(is_blank, names), IGNORE) | known_indices(names, classes)
     if unknown := [name for name in dict.fromkeys(names) if name not in found]:
         raise InputError(
             f"{where} has the class{'es' * (len(unknown) > 1)} {listing(map(repr, unknown))}, which the "
-            f"model lacks. {suggestion(unknown[0], classes.names)} Rename it, or call it void to ignore it."
+            f"model lacks. {suggestion(unknown[0], classes.names)} Rename it, or call it void to ignore it. "
+            "To score labels of other classes, give urma bench a --mapping."
         )
     return found
 
@@ -81,6 +99,18 @@ def stated_size(width: object, height: object, where: object) -> Size | None:
     return size
 
 
+def canvas_size(stated: Size | None, frame: Size, shapes: int, where: object) -> Size:
+    """The size to draw at. A few bytes can state one that would take minutes and gigabytes."""
+    size = stated or frame
+    if (pixels := math.prod(size)) > max(2**20, MAX_ENLARGEMENT * math.prod(frame)):
+        raise InputError(
+            f"{where} states the size {size}, but its frame is {frame}. Check that it is its label."
+        )
+    if shapes > (most := min(MAX_SHAPES, MAX_WORK // pixels)):
+        raise InputError(f"{where} has {shapes:,} shapes, and {most:,} is the limit at {size}. Export masks.")
+    return size
+
+
 def _synonym(name: str) -> str:
     name = folded(listable(name))
-    return cityscapes.SYNONYMS.get(name, name)
+    return BACKGROUND if name in BACKGROUND_NAMES else cityscapes.SYNONYMS.get(name, name)

@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from urma.data.annotations import documents
 from urma.data.folders import IMAGE_SUFFIXES
 from urma.errors import InputError
 from urma.system.scratch import temporary_folder
 
 MAX_FILES = 100_000
 MAX_BYTES = 4 * 2**30  # of the files that are unpacked
+MAX_RATIO, ANY_RATIO_BYTES = 100, 128 * 2**20  # unpacked against packed, where it unpacks to more than that
 
 _WANTED = (*IMAGE_SUFFIXES, ".json", ".txt", ".csv", ".xml")
 _UTF_8, _ENCRYPTED = 0x800, 0x1  # flags of a member
@@ -96,10 +98,17 @@ def _members(archive: zipfile.ZipFile, path: Path) -> dict[PurePosixPath, zipfil
             raise InputError(f"{path} holds '{name}', which lies outside it. Export it again.")
         if member.flag_bits & _ENCRYPTED:
             raise InputError(f"{path} needs a password. {way_out}")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # zipfile expands a block of bzip2 or LZMA whole, whatever size the member declares.
+            raise InputError(f"{path} packs '{name}' with bzip2, LZMA or the like, not deflate. {way_out}")
+        if name.suffix.lower() == ".json":
+            documents.check_size(member.file_size, path / name)
         if members.setdefault(name, member) is not member:
             raise InputError(f"{path} holds '{name}' twice. Export it again.")
-    if sum(member.file_size for member in members.values()) > MAX_BYTES:
+    if (size := sum(member.file_size for member in members.values())) > MAX_BYTES:
         raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**30} GB. {way_out}")
+    if size > max(ANY_RATIO_BYTES, MAX_RATIO * path.stat().st_size):
+        raise InputError(f"{path} unpacks to {size // 2**20} MB, over {MAX_RATIO} times its size. {way_out}")
     return members
 
 

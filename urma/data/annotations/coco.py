@@ -7,111 +7,102 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from urma.data.annotations.annotation import Annotation, class_indices, stated_size
+from urma.data.annotations.annotation import Annotation, stated_size
 from urma.data.annotations.archives import as_given
-from urma.data.annotations.documents import frame_name, points_of, read_document, structure_of
-from urma.data.classes import IGNORE, Classes
+from urma.data.annotations.documents import (
+    MAX_POINTS,
+    frame_name,
+    points_of,
+    read_document,
+    structure_of,
+)
+from urma.data.annotations.regions import Region, Regions, polygon
 from urma.data.folders import split_named
 from urma.data.images import Size
-from urma.data.labels import Decoded
 from urma.system.progress import log
 
 FORM = "COCO"
-_BURIED = 0.1  # a segment with less than this share of itself in sight
-
-Region = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Segments(Annotation):
-    file_name: str
-    size: Size | None
-    segments: list[tuple[str, Any]]  # each one's class, and its `segmentation`
-
-    def __str__(self) -> str:
-        return f"{self.source} (image {self.file_name!r})"
-
-    @property
-    def path(self) -> Path:
-        return self.source / self.frame_names[0].name
-
-    def decode(self, classes: Classes, label_format: str, frame: Size) -> Decoded:
-        """COCO has no depth. Later segments lie on top, but nobody draws one in order to bury it."""
-        indices, size = class_indices([name for name, _ in self.segments], classes, self), self.size or frame
-        on_top, areas = np.full(size[::-1], -1, np.int32), []
-        with structure_of(self, FORM):
-            for number, (_, segmentation) in enumerate(self.segments):
-                on_top[region := _region(segmentation, size)] = number
-                areas.append(np.count_nonzero(region))
-        in_sight = np.bincount(on_top.ravel() + 1, minlength=len(areas) + 1)[1:]
-        for number in sorted(range(len(areas)), key=lambda number: -areas[number]):
-            if in_sight[number] < _BURIED * areas[number]:
-                on_top[_region(self.segments[number][1], size)] = number
-        return Decoded(np.array([*(indices[name] for name, _ in self.segments), IGNORE], np.uint8)[on_top])
+class Segments(Regions):
+    def region(self, shape: Any, size: Size) -> Region:
+        if isinstance(shape, dict):
+            return _runs(shape, size)
+        outlines = shape if isinstance(shape[0], list) else [shape]
+        if sum(map(len, outlines)) > 2 * MAX_POINTS:
+            raise ValueError(f"a shape has over {MAX_POINTS:,} points")
+        return polygon(map(points_of, outlines), size)
 
 
 def read_coco(path: Path) -> list[Annotation]:
-    """The images that have segments. There are none in a file of captions or boxes."""
-    document, segments, boxes = read_document(path), defaultdict(list), 0
+    """Every image, since one with no objects is a label too. A file of captions or boxes gives none."""
+    document = read_document(path)
     if not (isinstance(document, dict) and {"images", "annotations"} <= document.keys()):
         return []
     with structure_of(path, FORM):
-        names = {str(category["id"]): str(category["name"]) for category in document.get("categories", ())}
-        images = {str(image["id"]): image for image in document["images"]}
+        if not any(entry.get("segmentation") for entry in document["annotations"]):
+            return []
+        names, images = _categories(document), {str(image["id"]): image for image in document["images"]}
         if len(images) < len(document["images"]):
             raise ValueError("two images have one id")
-        for entry in document["annotations"]:
-            if not entry.get("segmentation"):
-                boxes += "bbox" in entry
-                continue
-            for field, known in ("image_id", images), ("category_id", names):
-                if str(entry[field]) not in known:
-                    raise ValueError(f"the {field} {entry[field]!r} is not listed")
-            segments[str(entry["image_id"])].append((names[str(entry["category_id"])], entry["segmentation"]))
-        if boxes:
-            log.warning(f"Left out {boxes} boxes with no outline in {as_given(path)}.")
-        class_names = tuple(names.values())
+        shapes, class_names = _shapes(document["annotations"], images, names, path), tuple(names.values())
         return [
             Segments(
                 source=path,
                 form=FORM,
                 frame_names=(frame_name(image["file_name"]),),
+                stated_folders=frame_name(image["file_name"]).parts[:-1],
                 class_names=class_names,
                 split=split_named(path.stem.rpartition("_")[2]),  # instances_val2017
                 file_name=image["file_name"],
-                size=stated_size(image.get("width"), image.get("height"), path),
-                segments=segments[key],
+                size=_size(image, shapes[key], path),
+                shapes=shapes[key],
             )
             for key, image in images.items()
-            if key in segments
         ]
 
 
-def _region(segmentation: Any, size: Size) -> Region:
-    if isinstance(segmentation, dict):
-        return _runs(segmentation, size)
-    region = np.zeros(size[::-1], bool)
-    for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
-        _fill(region, points_of(polygon))
-    return region
+def _categories(document: dict[str, Any]) -> dict[str, str]:
+    """By id, less those that only group others, such as the project's name that Roboflow puts first."""
+    listed = document.get("categories", ())
+    used = {str(entry.get("category_id")) for entry in document["annotations"]}
+    groups = {one.get("supercategory") for one in listed}
+    return {
+        str(one["id"]): str(one["name"])
+        for one in listed
+        if str(one["id"]) in used
+        or not (
+            (one["id"], one.get("supercategory")) == (0, "none")
+            or (one["name"] in groups and one.get("supercategory") in (None, "", "none"))
+        )
+    }
 
 
-def _fill(region: Region, corners: NDArray[np.float64]) -> None:
-    """Add the pixels whose centres lie inside. Pillow would add the outline, and fatten thin things."""
-    if len(corners) < 3:
-        return
-    height, width = region.shape
-    rows = np.ceil(corners[:, 1] - 0.5).clip(0, height).astype(int)  # the first centre below each corner
-    top, bottom = rows.min(), rows.max()
-    crossings = np.zeros((bottom - top, width + 1), bool)
-    for at in np.flatnonzero(rows != np.roll(rows, 1)):
-        (x0, y0), (x1, y1) = corners[at - 1], corners[at]
-        crossed = np.arange(*sorted((rows[at - 1], rows[at])))
-        columns = np.ceil(x0 + (crossed + 0.5 - y0) * (x1 - x0) / (y1 - y0) - 0.5)
-        crossings[crossed - top, columns.clip(0, width).astype(int)] ^= True
-    region[top:bottom] |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+def _shapes(
+    entries: list[Any], images: dict[str, Any], names: dict[str, str], path: Path
+) -> dict[str, list[tuple[str, Any]]]:
+    """By image. A box with no outline holds an object somewhere, so it is void, under all the rest."""
+    shapes, boxes = defaultdict[str, list[tuple[str, Any]]](list), 0
+    for entry in entries:
+        for field, known in ("image_id", images), ("category_id", names):
+            if str(entry[field]) not in known:
+                raise ValueError(f"the {field} {entry[field]!r} is not listed")
+        own = shapes[str(entry["image_id"])]
+        if entry.get("segmentation"):
+            own.append((names[str(entry["category_id"])], entry["segmentation"]))
+        elif entry.get("bbox"):
+            (x, y, width, height), boxes = entry["bbox"], boxes + 1
+            own.insert(0, ("void", [x, y, x + width, y, x + width, y + height, x, y + height]))
+    if boxes:
+        log.warning(f"The pixels of {boxes} boxes with no outline in {as_given(path)} are ignored.")
+    return shapes
+
+
+def _size(image: dict[str, Any], shapes: list[tuple[str, Any]], path: Path) -> Size | None:
+    height, width = next((shape["size"] for _, shape in shapes if isinstance(shape, dict)), (0, 0))
+    return stated_size(image.get("width") or width, image.get("height") or height, path)
 
 
 def _runs(encoding: dict[str, Any], size: Size) -> Region:
@@ -119,6 +110,8 @@ def _runs(encoding: dict[str, Any], size: Size) -> Region:
     counts, (height, width) = encoding["counts"], encoding["size"]
     if (width, height) != size:
         raise ValueError(f"run lengths of size {width}x{height} are given for an image of {size}")
+    if len(counts) > 2 * math.prod(size) + 16:
+        raise ValueError(f"run lengths are too many for {size}")
     counts = _expanded(counts) if isinstance(counts, str) else counts
     if sum(counts) != math.prod(size) or min(counts) < 0:
         raise ValueError(f"run lengths do not add up to {size}")

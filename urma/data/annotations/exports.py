@@ -1,31 +1,30 @@
 """Finding the labels, and the pictures that came with them, in a folder or zip as it was downloaded."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path, PurePath
 
-from urma.data.annotations import coco, labelme
+from urma.data.annotations import coco, label_studio, labelme
 from urma.data.annotations.annotation import Annotation
 from urma.data.annotations.archives import as_given, is_zip, unpacked
 from urma.data.annotations.documents import form_of
 from urma.data.annotations.legends import CLASS_FILE, LEGENDS, read_legend
 from urma.data.annotations.masks import Mask
-from urma.data.folders import find_files, is_image, split_named, subfolder, without_suffix
+from urma.data.folders import find_files, is_image, listed_splits, split_named, subfolder, without_suffix
 from urma.data.lookalikes import FRAME_FOLDERS, LABEL_ENDING, without_labels
-from urma.data.pairs import LABEL_ENDINGS
-from urma.errors import InputError, listing
-from urma.system.files import read_text
+from urma.data.pairs import LABEL_ENDINGS, PLAIN_MASKS
+from urma.errors import InputError
 from urma.system.progress import log
 
 PICKS = "picks.json"  # marks a folder that urma pick wrote
 VOC_MASKS = "segmentationclass"
-_VOC_FOLDERS = {VOC_MASKS, "segmentationclasspng"}  # LabelMe used to write the second
-_PLAIN = "masks"  # the form of those that no tool's legend lies beside
+_SUPERVISELY_MASKS = "masks_machine"
+_CLASS_FOLDERS = {VOC_MASKS, "segmentationclasspng", _SUPERVISELY_MASKS}  # beside other kinds of mask
 _PICKED = re.compile(r"drafts-\d+\.zip|sheet-\d+\.jpg")
 _OF_ONE_SHAPE = re.compile(r"_mask_\d+$")
-_MASK_FOLDERS = {"labels", "label", "masks", "mask", "annotations", "gt", "gtfine"}
+MASK_FOLDERS = {"labels", "label", "masks", "mask", "annotations", "gt", "gtfine"}
 _MASK_ENDINGS = (*LABEL_ENDINGS, "_mask", "_label", "_labels", "_gt", "_seg")
 
 
@@ -41,12 +40,12 @@ def read_export(path: Path, frames: Collection[Path] = ()) -> Export:
         raise InputError(f"{path} does not exist. Give the folder or zip of labels.")
     if path.is_file() and path.suffix.lower() not in (".zip", ".json"):
         raise InputError(f"{path} is no folder, zip or JSON file. Give the folder that holds the labels.")
-    in_voc = path.name.lower() == VOC_MASKS and tool_of(path.parent.glob("*.txt"))  # its legend lies outside
+    in_voc = path.name.lower() == VOC_MASKS and tool_of(path.parent.glob("*.txt"))  # its images lie outside
     export = _read(path.parent if in_voc else path, {frame.resolve() for frame in frames})
     if not export.annotations:
         raise InputError(
             f"{path} holds no labels. Give PNG masks named as their frames are, CVAT's Segmentation mask, "
-            "LabelMe's JSON, COCO with outlines, or Roboflow's masks."
+            "the JSON of LabelMe or Label Studio, COCO with outlines, or Roboflow's or Supervisely's masks."
         )
     if (path.parent / PICKS).is_file() and (picked := subfolder(path.parent, "images")):
         return Export(export.annotations, [*export.pictures, *filter(is_image, _files(picked))])
@@ -58,6 +57,20 @@ def tool_of(files: Iterable[Path]) -> str:
     return next(filter(None, (LEGENDS.get(path.name.lower()) or form_of(path) for path in files)), "")
 
 
+def is_legend(path: Path) -> bool:
+    return path.name.lower() in (CLASS_FILE, *LEGENDS)
+
+
+def legends_above(folder: Path) -> Iterator[Path]:
+    """Those of the export or city of which this folder is a part, as labels/test is."""
+    for part in (folder.absolute(), *folder.absolute().parents)[:3]:
+        name = part.name.lower()
+        is_dataset = subfolder(part, _SUPERVISELY_MASKS)
+        if not (is_dataset or split_named(name) or name in {*MASK_FOLDERS, *_CLASS_FOLDERS, "default"}):
+            return
+        yield from filter(is_legend, part.parent.glob("*.*"))
+
+
 def _read(path: Path, frames: set[Path]) -> Export:
     top = unpacked(path) if is_zip(path) else path
     files = _files(top) if top.is_dir() else [top]
@@ -67,8 +80,8 @@ def _read(path: Path, frames: set[Path]) -> Export:
     if not zips:
         _refuse_xml(files, loose.annotations)
     if loose.annotations:
-        if zips:
-            log.warning(f"Read the labels that lie unpacked in {path}, and not {listing(zips)}.")
+        for archive in zips:
+            _refuse_if_new(archive, files)
         return loose
     if not zips and (zips := list(filter(is_zip, picked))):
         log.warning(f"{path} holds only the model's own drafts. Correct them, and put your export there.")
@@ -77,6 +90,15 @@ def _read(path: Path, frames: set[Path]) -> Export:
         [annotation for export in inner for annotation in export.annotations],
         [picture for export in (loose, *inner) for picture in export.pictures],
     )
+
+
+def _refuse_if_new(archive: Path, files: list[Path]) -> None:
+    """A zip that was unpacked where it lies adds nothing. The labels in any other would be lost."""
+    unpacked_files = {(file.name, file.stat().st_size) for file in files}
+    if any((file.name, file.stat().st_size) not in unpacked_files for file in _files(unpacked(archive))):
+        raise InputError(
+            f"{archive} holds other files than those that lie unpacked beside it. Unpack it, or move it away."
+        )
 
 
 def _refuse_xml(files: list[Path], annotations: list[Annotation]) -> None:
@@ -90,36 +112,50 @@ def _refuse_xml(files: list[Path], annotations: list[Annotation]) -> None:
 
 
 def _loose(files: list[Path], top: Path, frames: set[Path]) -> Export:
-    readers = {labelme.FORM: labelme.read_labelme, coco.FORM: coco.read_coco}
+    layers = [file for file in files if label_studio.LAYER.fullmatch(file.name)]
+    readers: dict[str, Callable[[Path], list[Annotation]]] = {
+        labelme.FORM: labelme.read_labelme,
+        coco.FORM: coco.read_coco,
+        label_studio.FORM: partial(label_studio.read_label_studio, layers=layers),
+    }
     drawn = [each for file in files if (form := form_of(file)) for each in readers[form](file)]
-    images = list(filter(is_image, files))
-    stems = {frame.stem for frame in frames}
-    masks = _masks(_chosen([image for image in images if image.resolve() not in frames], top, stems), files)
+    if layers and not drawn:
+        raise label_studio.lone_layer(layers[0])
+    images = sorted({*filter(is_image, files)} - {*layers}, key=lambda path: path.parts)
+    chosen = _chosen(
+        [image for image in images if image.resolve() not in frames], top, {f.stem for f in frames}
+    )
+    masks = _masks(chosen, [*legends_above(top), *files])
     if drawn:  # with no other tool's legend, an image beside JSON is its frame, or was made from it
-        masks = [mask for mask in masks if mask.form not in (_PLAIN, labelme.FORM)]
+        masks = [mask for mask in masks if mask.form not in (PLAIN_MASKS, labelme.FORM)]
     taken = {mask.source for mask in masks}
     pictures = [image for image in without_labels(images, top) if image not in taken]
-    return Export([*drawn, *masks], pictures)
+    return Export([_placed(each, top) for each in (*drawn, *masks)], pictures)
+
+
+def _placed(annotation: Annotation, top: Path) -> Annotation:
+    own = top.absolute().parent.name if top.is_file() else top.absolute().name.removesuffix(".zip")
+    return replace(annotation, folders=(own, *annotation.source.parts[len(top.parts) : -1]))
 
 
 def _masks(images: list[Path], files: list[Path]) -> list[Mask]:
-    legends = {file.parent: file for file in files if file.name.lower() == CLASS_FILE}
-    legends |= {file.parent: file for file in files if file.name.lower() in LEGENDS}
-    read, splits = cache(read_legend), _image_sets(files)
+    ranked = sorted(filter(is_legend, files), key=lambda file: file.name.lower() in LEGENDS)
+    legends, read = {file.absolute().parent: file for file in ranked}, cache(read_legend)
+    homes = cache(lambda folder: subfolder(folder, VOC_MASKS) or folder)
+    splits = {homes(folder) / name: split for (folder, name), split in listed_splits(files).items()}
     masks = []
     for path in images:
-        source = next((legends[folder] for folder in path.parents if folder in legends), None)
-        legend, names = read(source) if source else None, _frame_names(path)
-        ending = _ending(path)
+        source = next((legends[folder] for folder in path.absolute().parents if folder in legends), None)
+        legend = read(source) if source else None
         masks.append(
             Mask(
                 source=path,
-                form=LEGENDS.get(source.name.lower() if source else "", _PLAIN),
-                frame_names=names,
+                form=LEGENDS.get(source.name.lower() if source else "", PLAIN_MASKS),
+                frame_names=_frame_names(path),
                 class_names=tuple(legend.values.values()) if legend else (),
                 split=splits.get(path.with_suffix(""), ""),
                 legend=legend,
-                promises=LABEL_ENDINGS.get(ending, "auto"),
+                promises=LABEL_ENDINGS.get(_ending(path), "auto"),
             )
         )
     return masks
@@ -128,11 +164,11 @@ def _masks(images: list[Path], files: list[Path]) -> list[Mask]:
 def _chosen(images: list[Path], top: Path, stems: set[str]) -> list[Path]:
     """The class masks, without frames, overlays, and masks of instances."""
     homes = {path: {name.lower() for name in path.parts[len(top.parts) : -1]} for path in images}
-    if voc := [path for path in images if homes[path] & _VOC_FOLDERS]:
+    if voc := [path for path in images if homes[path] & _CLASS_FOLDERS]:
         return voc
     if single := list(filter(_is_labelmes, images)):
         return single
-    if apart := [path for path in images if homes[path] & _MASK_FOLDERS]:
+    if apart := [path for path in images if homes[path] & MASK_FOLDERS]:
         images = apart
     else:
         images = [path for path in images if not homes[path] & FRAME_FOLDERS or _ending(path)]
@@ -173,16 +209,6 @@ def _frame_names(mask: Path) -> tuple[PurePath, ...]:
         return folder.with_name(folder.name.removesuffix("_json")), mask.with_name("img")
     whole, bare = mask.with_suffix(""), mask.with_name(mask.stem.removesuffix(_ending(mask)))
     return tuple(dict.fromkeys((whole, bare, without_suffix(bare))))
-
-
-def _image_sets(files: Sequence[Path]) -> dict[Path, str]:
-    """The split that Pascal VOC's lists give each mask, by its path less the suffix."""
-    splits: dict[Path, str] = {}
-    for file in files:
-        listed = [name.lower() for name in file.parts[-3:-1]] == ["imagesets", "segmentation"]
-        if listed and (split := split_named(file.stem)) and (masks := subfolder(file.parents[2], VOC_MASKS)):
-            splits |= {masks / name.strip(): split for name in read_text(file, "list").splitlines()}
-    return splits
 
 
 def _files(folder: Path) -> list[Path]:

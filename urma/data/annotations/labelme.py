@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from urma.data.annotations.annotation import Annotation, class_indices, stated_size
+from urma.data.annotations.annotation import Annotation, canvas_size, class_indices, stated_size
 from urma.data.annotations.archives import stand_in
 from urma.data.annotations.documents import frame_name, points_of, read_document, structure_of
+from urma.data.binary_masks import PeerValues
 from urma.data.classes import IGNORE, Classes
 from urma.data.folders import without_suffix
-from urma.data.images import MAX_PIXELS, Size
-from urma.data.labels import Decoded
+from urma.data.images import Size
+from urma.data.labels import Drawing
 
 FORM = "LabelMe"
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
+_LINES = {"line", "linestrip", "point", "points"}
+_UNDRAWN = -1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,14 +37,15 @@ class Shapes(Annotation):
             path.write_bytes(base64.b64decode(encoded))
         return path
 
-    def decode(self, classes: Classes, label_format: str, frame: Size) -> Decoded:
+    def decode(self, classes: Classes, label_format: str, frame: Size, peers: PeerValues) -> Drawing:
         document, indices = read_document(self.source), class_indices(self.class_names, classes, self)
         with structure_of(self, FORM):
             size = stated_size(document.get("imageWidth"), document.get("imageHeight"), self)
-            canvas = Image.new("L", size or frame, IGNORE)
+            canvas = Image.new("I", canvas_size(size, frame, len(document["shapes"]), self), _UNDRAWN)
             for shape in document["shapes"]:
                 _draw(canvas, shape, indices[str(shape["label"])])
-        return Decoded(np.array(canvas))
+        undrawn = (drawn := np.asarray(canvas)) == _UNDRAWN
+        return Drawing(np.where(undrawn, IGNORE, drawn).astype(np.uint8), 0, undrawn)
 
 
 def read_labelme(path: Path) -> list[Annotation]:
@@ -49,9 +53,21 @@ def read_labelme(path: Path) -> list[Annotation]:
     document = read_document(path)
     with structure_of(path, FORM):
         names = tuple(dict.fromkeys(str(shape["label"]) for shape in document["shapes"]))
+        kinds = {shape.get("shape_type") for shape in document["shapes"]}
         written = [frame_name(document["imagePath"])] if document.get("imagePath") else []
     frames = (without_suffix(path.with_suffix("")), *written)
-    return [Shapes(source=path, form=FORM, frame_names=frames, class_names=names)]
+    lines = kinds <= _LINES if kinds else None
+    stated = written[0].parts[:-1] if written else ()
+    return [
+        Shapes(
+            source=path,
+            form=FORM,
+            frame_names=frames,
+            class_names=names,
+            stated_folders=stated,
+            only_lines=lines,
+        )
+    ]
 
 
 def _draw(canvas: Image.Image, shape: dict[str, Any], index: int) -> None:
@@ -75,17 +91,17 @@ def _draw(canvas: Image.Image, shape: dict[str, Any], index: int) -> None:
             for point in points:
                 disc(*point, _POINT_RADIUS)
         case "mask":
-            canvas.paste(index, (round(points[0][0]), round(points[0][1])), _patch(shape["mask"]))
+            canvas.paste(index, (round(points[0][0]), round(points[0][1])), _patch(shape["mask"], canvas))
         case other:
             raise ValueError(f"no shape_type is called {other!r}")
 
 
-def _patch(encoded: str) -> Image.Image:
+def _patch(encoded: str, canvas: Image.Image) -> Image.Image:
     """A mask shape's PNG, in which any value but 0 is inside."""
     try:
         with Image.open(io.BytesIO(base64.b64decode(encoded))) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"a mask has over {MAX_PIXELS:,} pixels")
+            if image.width * image.height > 2 * canvas.width * canvas.height:
+                raise ValueError("a mask is larger than its image")
             return Image.fromarray(np.atleast_3d(np.asarray(image))[..., 0] != 0)
     except (OSError, SyntaxError, Image.DecompressionBombError):
         raise ValueError("a mask is no readable image") from None

@@ -35,7 +35,7 @@ class LabelledFrame:
         return self.pair.image
 
     def labels(self) -> Labels:
-        """Class indices at the frame's size, read anew. Blank pixels are IGNORE."""
+        """Class indices at the frame's size, read anew. Unlabelled pixels are IGNORE."""
         frame, decoded = self.pair.read(self.classes)
         return resize_labels(decoded.labels, Size.of(frame))
 
@@ -50,8 +50,9 @@ def read_annotations(
         if orphans:
             others = f" Nor have {listing((one.frame_names[0].name for one in orphans[1:]), 4)}."
             raise InputError(
-                f"{orphans[0]} has no frame.{others * (len(orphans) > 1)} Name each label after its frame, "
-                "or export it with its image, or put the export in the folder that urma pick wrote."
+                f"{orphans[0]} has no frame.{others * (len(orphans) > 1)} Name each label and its folder "
+                "after its frame's, or export it with its image, or put the export in the folder that urma "
+                "pick wrote."
             )
         kept = _checked([replace(pair, exact=True) for pair in pairs], classes)
     if not kept:
@@ -60,21 +61,27 @@ def read_annotations(
 
 
 def _checked(pairs: list[AnnotatedPair], classes: Classes) -> list[AnnotatedPair]:
-    """One label for each picture, and none that is blank: CVAT exports those for untouched frames."""
+    """One label for each picture, and none that is all ignored.
 
-    def look(pair: AnnotatedPair) -> tuple[bytes, int]:
+    CVAT exports untouched frames too, so a label that is all background gives way to another of its frame.
+    """
+
+    def look(pair: AnnotatedPair) -> tuple[bytes, int, bool]:
         labels, stray = pair.read(classes)[1]
-        return hashlib.sha256(labels.tobytes()).digest() if (labels != IGNORE).any() else b"", stray
+        digest = hashlib.sha256(labels.tobytes()).digest() if (labels != IGNORE).any() else b""
+        return digest, stray, bool((labels == classes.background).all())
 
-    kept: dict[Path, tuple[AnnotatedPair, bytes]] = {}
+    kept: dict[Path, tuple[AnnotatedPair, bytes, bool]] = {}
     blank, blurred = [], []
     looks = track(prefetch(look, pairs), "Checking labels", len(pairs))
-    for pair, (digest, stray) in zip(pairs, looks, strict=True):
+    for pair, (digest, stray, empty) in zip(pairs, looks, strict=True):
         if not digest:
             blank.append(pair.image.name)
             continue
-        first, same = kept.setdefault(pair.image, (pair, digest))
-        if same != digest and not (pair.stretched and first.stretched):
+        if pair.image not in kept or kept[pair.image][2]:
+            kept[pair.image] = pair, digest, empty
+        first, same, _ = kept[pair.image]
+        if same != digest and not empty and not (pair.stretched and first.stretched):
             raise InputError(
                 f"{first.annotation} and {pair.annotation} label {pair.image} differently. Remove one."
             )
@@ -83,4 +90,4 @@ def _checked(pairs: list[AnnotatedPair], classes: Classes) -> list[AnnotatedPair
         log.info(f"Passed over {len(blank)} frames whose labels are blank: {listing(blank, 3)}")
     if blurred:
         log.warning(f"Pixels of no class's colour are ignored in {listing(blurred, 3)}.")
-    return [pair for pair, _ in kept.values()]
+    return [pair for pair, _, _ in kept.values()]

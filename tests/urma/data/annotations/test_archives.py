@@ -2,12 +2,12 @@ import zipfile
 
 import pytest
 
-from urma.data.annotations import archives
+from urma.data.annotations import archives, documents
 from urma.errors import InputError
 
 
-def write(path, members):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+def write(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return path
@@ -36,6 +36,20 @@ def test_a_zip_past_a_limit_is_refused(tmp_path, monkeypatch, limit, message):
     monkeypatch.setattr(archives, limit, 2)
     with pytest.raises(InputError, match=message):
         archives.unpacked(write(tmp_path / "a.zip", {f"{name}.png": "x" for name in "abc"}))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_packing_that_cannot_be_expanded_bit_by_bit_is_refused(tmp_path, method):
+    with pytest.raises(InputError, match="bzip2, LZMA"):
+        archives.unpacked(write(tmp_path / "a.zip", {"a.png": "x"}, method))
+
+
+def test_a_bomb_or_a_large_json_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
+    monkeypatch.setattr(documents, "MAX_BYTES", 1000)
+    for name, cause in ("a.png", "100 times its size"), ("a.json", "too large for a label file"):
+        with pytest.raises(InputError, match=cause):
+            archives.unpacked(write(tmp_path / f"{name}.zip", {name: " " * 200_000}))
 
 
 def test_a_cut_download_is_refused(tmp_path):

@@ -48,11 +48,11 @@ def test_a_class_file_among_the_masks_joins_them_by_name(read):
     assert np.array_equal(read(recoded(truth(0), BY_LINE), legend, name="classes.csv"), truth(0))
 
 
-@pytest.mark.parametrize(("place", "blank"), [(0, 0), (3, IGNORE)])
-def test_background_is_a_class_only_where_it_is_the_models_first(read, place, blank):
-    names = [*CLASSES.names[:place], "background", *CLASSES.names[place:]]
+@pytest.mark.parametrize(("place", "name"), [(0, "background"), (3, "Background"), (1, "__bg__")])
+def test_cvats_background_is_the_models_wherever_it_stands(read, place, name):
+    names = [*CLASSES.names[:place], name, *CLASSES.names[place:]]
     classes = replace(CLASSES, names=tuple(names), ids=(0, 1, 2, 3))
-    assert set(read(recoded(truth(0), CVAT_COLOURS), classes=classes)[truth(0) == IGNORE]) == {blank}
+    assert set(read(recoded(truth(0), CVAT_COLOURS), classes=classes)[truth(0) == IGNORE]) == {place}
 
 
 def test_strokes_on_black_or_on_a_transparent_layer_leave_the_rest_blank(read):
@@ -65,10 +65,12 @@ def test_strokes_on_black_or_on_a_transparent_layer_leave_the_rest_blank(read):
 
 def test_a_blurred_edge_is_ignored_but_a_small_stroke_of_an_unknown_colour_is_refused(read, caplog):
     mask = recoded(truth(0), CVAT_COLOURS)
-    mask[0, :20] = 1, 2, 3
+    mask[0, :20] = 9, 20, 30
     assert (read(mask)[0, :20] == IGNORE).all() and "no class's colour" in caplog.text
-    mask[:4, :4], mask[0, 4:] = (1, 2, 3), CVAT_COLOURS[1]
-    with pytest.raises(InputError, match=r"frame 0\.png has the colours \(1, 2, 3\), which .*labelmap"):
+    mask[:4, :4], mask[0, 4:] = (9, 20, 30), CVAT_COLOURS[1]
+    with pytest.raises(
+        InputError, match=r"frame 0\.png is in colours .*\(9, 20, 30\)\. Add them to .*labelmap"
+    ):
         read(mask)
 
 
@@ -83,6 +85,25 @@ def test_a_blurred_edge_is_ignored_but_a_small_stroke_of_an_unknown_colour_is_re
 def test_a_faulty_labelmap_is_refused(read, legend, message):
     with pytest.raises(InputError, match=message):
         read(recoded(truth(0), CVAT_COLOURS), legend)
+
+
+@pytest.mark.parametrize(
+    ("name", "legend"),
+    [
+        ("obj_class_to_machine_color.json", {"car": [1] * 3, "road": [2] * 3, "sky": [3] * 3}),
+        ("label_colors.txt", "0 0 0 background\n9 9 9 car\n1 2 3 road\n4 5 6 sky\n"),
+        ("label_colors.txt", "9 9 9 car\r\n1 2 3 road\r\n4 5 6 sky\r\n"),
+    ],
+)
+def test_supervisely_and_cvats_cityscapes_number_classes_by_their_legends(read, name, legend):
+    lines = recoded(truth(0), BY_LINE)
+    for mask in lines, np.dstack([lines] * 3):
+        assert np.array_equal(read(mask, legend, name=name), truth(0))
+
+
+def test_a_black_and_white_mask_is_read_through_a_legend_of_two(read):
+    labels = read(255 * np.uint8(truth(0) == 2), "id,name\n0,road\n1,car\n", name="classes.csv")
+    assert np.array_equal(labels, 2 * (truth(0) == 2))
 
 
 def test_one_pixel_of_an_unlisted_value_is_refused(read):

@@ -117,6 +117,42 @@ def test_frames_of_one_name_are_told_apart_by_folder_or_by_picture(tmp_path, out
     assert read_annotations(out, CLASSES, frames)[0].known == frames[1]
 
 
+@pytest.mark.parametrize("write", [exports.plain, exports.cvat, exports.labelme, exports.coco])
+def test_clips_with_the_same_names_keep_their_own_labels(tmp_path, out, write):
+    frames = [exports.frames(tmp_path / f"clips/clip{clip}/images", [1])[0] for clip in range(3)]
+    for clip in 2, 0:
+        write(out / f"clip{clip}", [1], False)
+    assert [each.known for each in read_annotations(out, CLASSES, frames)] == frames[::2]
+    assert [each.known for each in read_annotations(out / "clip2", CLASSES, frames)] == frames[2:]
+
+
+@pytest.mark.parametrize(
+    ("frames", "labels"),
+    [
+        (["front/0", "rear/1"], ["rear/0"]),
+        (["clip0/0"], ["clip1/0"]),
+        (["front/0", "front/1"], ["front/1", "rear/0"]),
+        (["front/0"], ["20240131-0"]),
+    ],
+)
+def test_a_label_never_takes_a_namesake_from_another_folder(tmp_path, out, frames, labels):
+    for name in labels:
+        save(out / f"{name}.png", truth(0))
+    with pytest.raises(InputError, match=rf"{labels[-1]}\.png has no frame"):
+        read_annotations(out, CLASSES, [save(tmp_path / f"{name}.png", picture(0)) for name in frames])
+
+
+def test_a_zip_beside_unpacked_labels_is_never_passed_over_unless_it_holds_them(out, frames):
+    exports.plain(out / "job", [0], False)
+    exports.zipped(out / "job")
+    exports.plain(out / "job", [0], False)
+    assert len(read_annotations(out, CLASSES, frames)) == 1
+    exports.plain(out / "more", [1], False)
+    exports.zipped(out / "more")
+    with pytest.raises(InputError, match=r"more\.zip holds other files"):
+        read_annotations(out, CLASSES, frames)
+
+
 def test_roboflows_stretched_copy_labels_the_frame_and_its_flipped_copy_does_not(out, frames):
     exports.roboflow(out, [0], True)
     save(frames[0], picture(0).repeat(6, 0).repeat(6, 1))

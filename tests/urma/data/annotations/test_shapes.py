@@ -97,6 +97,10 @@ def test_coco_boxes_are_left_out_aloud(read, caplog):
         (coco((CAR, {"size": SIZE, "counts": [5, 10**12]})), "do not add up"),
         (coco((CAR, {"size": SIZE[::-1], "counts": [0, 1536]})), "size 32x48"),
         (coco((CAR, {"size": SIZE, "counts": "o" * 99})), "damaged"),
+        (labelme("point", [[1, 1]]) | {"imageWidth": 9600, "imageHeight": 6400}, "its frame is 48x32"),
+        (coco(*[(CAR, outline(0, 0, 4, 4))] * 10_001), "10,001 shapes"),
+        (coco((CAR, {"size": [10**6] * 2, "counts": [0, 10**12]})), "size 1000000x1000000"),
+        (coco((CAR, {"size": SIZE, "counts": "0" * 4000})), "too many"),
         (coco((CAR, [[1, 2, 3]])), "not as COCO"),
         (coco((7, outline(0, 0, 4, 4))), "category_id 2 is not listed"),
     ],
@@ -104,6 +108,12 @@ def test_coco_boxes_are_left_out_aloud(read, caplog):
 def test_a_faulty_file_is_named(read, document, cause):
     with pytest.raises(InputError, match=rf"frame 0\.json.*{cause}"):
         read(document)
+
+
+def test_a_small_file_of_very_many_values_is_refused(read, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_MEMORY", 2**20)
+    with pytest.raises(InputError, match="too many values"):
+        read(labelme("point", [[1, 1]], flags=[[]] * 20_000))
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):

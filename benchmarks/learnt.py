@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from urma.data.annotations.exports import read_export
 from urma.data.datasets import City, Pair
 from urma.data.folders import find_files, is_image, passed_over
 from urma.data.holdout import FEWEST, is_held_out
-from urma.data.images import Size, read_frame, resize_frame
+from urma.data.images import Frame, Size, read_frame, resize_frame
 from urma.errors import InputError, listing
 from urma.runs.folder import Run, read_run
 from urma.system.prefetch import prefetch
@@ -89,7 +89,7 @@ def _refuse_trained(run: Path, city: City, seen: list[Path]) -> None:
 
 
 def _held_out(city: City, pairs: list[Pair], sure: bool) -> list[Pair]:
-    kept = [pair for pair in pairs if is_held_out(pair.image)]
+    kept = [pair for pair in pairs if is_held_out(pair.image)] if len(pairs) >= FEWEST else []
     why = (
         "the model was trained on it"
         if sure
@@ -115,27 +115,36 @@ def _images(folder: Path) -> list[Path]:
     return list(filter(is_image, find_files(folder, passed_over))) if folder.is_dir() else []
 
 
-@dataclass(frozen=True)
 class _Frames:
     """Known by their pictures, since a run keeps its copies under other names and at another size."""
 
-    paths: list[Path]
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = paths
+        self._thumbnails = cache(self._thumbnails_through)
 
     def among(self, copies: list[Path]) -> set[Path]:
         found = set()
-        for copy in prefetch(self._thumbnail, copies):
-            if np.ptp(copy) > _NOISE:  # blank frames are all alike
-                (places,) = (np.abs(self._thumbnails - copy).max(1) <= _NOISE).nonzero()
-                found |= {self.paths[at] for at in places}
+        for copy in prefetch(_picture, copies):
+            # Past this size, a first resize no longer shows in a thumbnail.
+            size = Size.of(copy) if min(Size.of(copy)) < 256 else _THUMBNAIL
+            own = _thumbnail(copy, size)
+            if np.ptp(own) > _NOISE:  # blank frames are all alike
+                (places,) = (np.abs(self._thumbnails(size) - own).max(1) <= _NOISE).nonzero()
+                found |= {self._paths[at] for at in places}
         return found
 
-    @cached_property
-    def _thumbnails(self) -> NDArray[np.int16]:
-        each = prefetch(self._thumbnail, self.paths)
-        return np.stack(list(track(each, "Looking for learnt frames", len(self.paths))))
+    def _thumbnails_through(self, size: Size) -> NDArray[np.int16]:
+        each = prefetch(lambda path: _thumbnail(_picture(path), size), self._paths)
+        return np.stack(list(track(each, "Looking for learnt frames", len(self._paths))))
 
-    def _thumbnail(self, path: Path) -> NDArray[np.int16]:
-        thumbnail = np.zeros((*_THUMBNAIL[::-1], 3), np.int16)
-        with suppress(InputError):  # a broken test frame is named later
-            thumbnail[:] = resize_frame(read_frame(path), _THUMBNAIL)
-        return thumbnail.ravel()
+
+def _picture(path: Path) -> Frame:
+    try:
+        return read_frame(path)
+    except InputError:  # a broken test frame is named later
+        return np.zeros((*_THUMBNAIL[::-1], 3), np.uint8)
+
+
+def _thumbnail(frame: Frame, through: Size) -> NDArray[np.int16]:
+    """Resized first as the run's copy was, so that both are blurred alike."""
+    return resize_frame(resize_frame(frame, through), _THUMBNAIL).astype(np.int16).ravel()

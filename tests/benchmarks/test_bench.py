@@ -132,6 +132,8 @@ def test_report_file_says_what_the_scores_rest_on(run, city):
             "mapping": None,
             "masks": [],
             "ignored_percent": 0,
+            "unlabelled": 1,
+            "learnt": 0,
         }
     ]
     assert written["hardware"]["processor"]

@@ -12,6 +12,7 @@ from support.painted import save, stripes, unchanged_run
 from urma import InputError, UsageError, benchmarks
 from urma.adapt import train
 from urma.benchmarks import measure
+from urma.data.images import Size, resize_frame
 from urma.data.labels import paint
 
 CLASSES = "id,name,red,green,blue\n10,road,255,0,0\n20,sky,0,255,0\n30,car,0,0,255\n"
@@ -97,7 +98,7 @@ def test_a_set_with_no_splits_is_scored_whole_unless_the_model_was_trained_on_it
 
 def test_frames_whose_labels_a_run_learnt_are_left_out_under_any_name(run, bench, tmp_path):
     taught = shutil.copytree(run.folder, tmp_path / "taught")
-    save(taught / "labelled/images/000000.png", paint(scene(5), COLOURS).repeat(2, 0).repeat(2, 1))
+    save(taught / "labelled/images/000000.png", resize_frame(paint(scene(5), COLOURS), Size(24, 24)))
     write(tmp_path / "ayr", [4, 5, 6])
     (coverage,) = bench(taught, data=tmp_path, city="ayr").cities
     assert (coverage.frames, coverage.learnt) == (2, 1)

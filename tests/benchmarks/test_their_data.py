@@ -1,6 +1,7 @@
 """Every layout through train, adapt and bench, and scoring through a mapping."""
 
 import json
+import shutil
 from functools import partial
 
 import numpy as np
@@ -45,7 +46,9 @@ def run_all(model, folder, name):
 def plain(model, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measure, "MAX_CALLS", 2)
-        return run_all(model, tmp_path_factory.mktemp("plain"), "plain")
+        found = run_all(model, folder := tmp_path_factory.mktemp("plain"), "plain")
+    shutil.rmtree(folder / "source")  # other tests score the two scenes that it was trained on
+    return found
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ _SIDE = 128  # of the thumbnails that are compared
 def orientation_of(path: Path) -> int:
     with open_image(path) as image:
         tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode the pixels
-    return tag if tag in range(2, 9) else UPRIGHT
+    return tag if isinstance(tag, int) and 2 <= tag <= 8 else UPRIGHT
 
 
 def upright_size(path: Path) -> Size:

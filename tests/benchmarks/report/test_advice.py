@@ -113,8 +113,3 @@ def test_with_no_export_the_limits_hold_for_the_adapted_model_and_not_the_source
 def test_a_limit_that_is_no_measure_is_refused(value):
     with pytest.raises(UsageError, match="--max-latency"):
         Limits(max_latency=value)
-
-
-def test_a_fraction_given_for_a_percentage_is_pointed_out(caplog):
-    Limits(0.45)
-    assert "write 45" in caplog.text

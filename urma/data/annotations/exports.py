@@ -16,7 +16,6 @@ from urma.data.folders import find_files, is_image, listed_splits, split_named, 
 from urma.data.lookalikes import FRAME_FOLDERS, LABEL_ENDING, without_labels
 from urma.data.pairs import LABEL_ENDINGS, PLAIN_MASKS
 from urma.errors import InputError
-from urma.system.progress import log
 
 PICKS = "picks.json"  # marks a folder that urma pick wrote
 VOC_MASKS = "segmentationclass"
@@ -83,8 +82,10 @@ def _read(path: Path, frames: set[Path]) -> Export:
         for archive in zips:
             _refuse_if_new(archive, files)
         return loose
-    if not zips and (zips := list(filter(is_zip, picked))):
-        log.warning(f"{path} holds only the model's own drafts. Correct them, and put your export there.")
+    if not zips and any(map(is_zip, picked)):
+        raise InputError(
+            f"{path} holds only the model's own drafts. Correct them, and put your export there."
+        )
     inner = [_read(archive, frames) for archive in zips]
     return Export(
         [annotation for export in inner for annotation in export.annotations],

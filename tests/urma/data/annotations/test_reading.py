@@ -199,13 +199,14 @@ def test_rounds_of_labelling_add_up_unless_they_disagree(out, frames):
         read_annotations(out, CLASSES, frames)
 
 
-def test_an_export_in_picks_folder_outranks_the_drafts_and_finds_the_picked_images(out, caplog):
+def test_an_export_in_picks_folder_outranks_the_drafts_and_finds_the_picked_images(out):
     images = exports.frames(out / "images", [0, 1])
     save(out / "picks.json", {"format": 1})
     save(out / "sheet-1.jpg", picture(0))
     exports.cvat(out / "drafts-1", [0, 1], False)
     exports.zipped(out / "drafts-1")
-    assert len(read_annotations(out, CLASSES, [])) == 2 and "own drafts" in caplog.text
+    with pytest.raises(InputError, match="own drafts"):
+        read_annotations(out, CLASSES, [])
     exports.cvat(out / "job", [1], False)
     for given in exports.zipped(out / "job"), out:
         assert [each.frame for each in read_annotations(given, CLASSES, [])] == [images[1]]

@@ -4,30 +4,47 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
+from urma.data.binary_masks import PeerValues
 from urma.data.classes import Classes
 from urma.data.folders import is_image, spread
 from urma.data.images import Size, read_frame
 from urma.data.label_files import read_stored, tally
+from urma.data.labels import Decoded, Drawing
 from urma.data.orientation import CLEAR, UPRIGHT, evidence_for_turning, upright_size
 from urma.data.undrawn import Evidence, Look
 from urma.errors import InputError
-
-if TYPE_CHECKING:
-    from urma.data.pairs import Pair
 
 T = TypeVar("T")
 
 SAMPLE = 48
 
 
+class Member(Protocol):
+    """What is asked of a `Pair`."""
+
+    @property
+    def label(self) -> Path: ...
+    @property
+    def drawn_on(self) -> Path: ...
+    @property
+    def form(self) -> str: ...
+    @property
+    def only_lines(self) -> bool | None: ...
+    def offered(self, classes: Classes) -> frozenset[int]: ...
+    def decode(self, classes: Classes, frame: Size, peers: PeerValues) -> Drawing: ...
+    def labels(self, classes: Classes, frame: Size) -> Decoded: ...
+    def possible_turn(self) -> tuple[int, bool]: ...
+
+
 class Peers:
     """Labels of one form that came together."""
 
-    def __init__(self, pairs: "list[Pair]") -> None:
+    def __init__(self, pairs: list[Member]) -> None:
         self.pairs = pairs
         self._known: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
@@ -35,7 +52,7 @@ class Peers:
     def values(self) -> list[frozenset[int]]:
         """Those that each mask stores."""
 
-        def held(pair: "Pair") -> frozenset[int]:
+        def held(pair: Member) -> frozenset[int]:
             return frozenset(tally(np.atleast_3d(read_stored(pair.label).pixels)[..., 0]))
 
         return self._once("values", lambda: list(_each(held, [p for p in self.pairs if is_image(p.label)])))
@@ -43,7 +60,7 @@ class Peers:
     def evidence(self, classes: Classes) -> Evidence:
         """Of what the undrawn pixels stand for."""
 
-        def look(pair: "Pair") -> Look:
+        def look(pair: Member) -> Look:
             return Look.at(pair.decode(classes, upright_size(pair.drawn_on), self.values), classes)
 
         def gather() -> Evidence:
@@ -62,7 +79,7 @@ class Peers:
     def evidence_for_turning(self, classes: Classes, own: float) -> float:
         """That the labels of photos with an orientation were drawn on the stored pixels."""
 
-        def weigh(pair: "Pair") -> float | None:
+        def weigh(pair: Member) -> float | None:
             seen = read_frame(pair.drawn_on)
             return evidence_for_turning(
                 seen, pair.labels(classes, Size.of(seen)).labels, pair.possible_turn()[0]
@@ -84,7 +101,7 @@ class Peers:
             return cast(T, self._known[key])
 
 
-def _each(read: "Callable[[Pair], T]", pairs: "Sequence[Pair]", most: int = SAMPLE) -> Iterator[T]:
+def _each(read: Callable[[Member], T], pairs: Sequence[Member], most: int = SAMPLE) -> Iterator[T]:
     for pair in spread(pairs, most):
         with suppress(InputError):  # whoever reads that label hears of its fault
             yield read(pair)

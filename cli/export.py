@@ -69,7 +69,7 @@ def command(run: Path | None, triton: Path | None, name: str | None, **choices: 
     _refuse_typed(run, choices)
     check_name(name, triton)
     engine = engine_from_onnx(run)
-    out.print(f"Wrote {engine} and its record. With no frames here, its labels are unchecked.")
+    out.print(f"Wrote {engine} and its record.")
     if triton:
         _show_versions(add_to_repository([run, engine], triton, name))
     out.print(f"Next: {options.typed('bench', engine, '--city', 'CITY', '--data', 'DIR')}")

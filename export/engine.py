@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
 from urma.errors import InputError, UnavailableError, install_hint
+from urma.export.engine_check import check_engine
 from urma.runtime.backends.runner import checked_info
 from urma.runtime.backends.selection import check_content
 from urma.runtime.backends.tensorrt.engine_record import EngineRecord, record_path, write_record
@@ -39,12 +41,23 @@ class BuildError(UnavailableError):
 def engine_from_onnx(source: StrPath) -> Path:
     """Build FILE.engine and its record beside FILE.onnx, for this machine's GPU, and give the engine's path.
 
-    The timing cache is kept in that folder. There are no frames here, so the engine's labels are not checked.
+    The timing cache is kept in that folder. With a GPU, the engine is run before it replaces an earlier one.
     """
     source = existing_file(Path(source), "model")
     check_content(source)
     info = read_info(source)
     engine = source.with_suffix(".engine")
+    with TemporaryDirectory(prefix=".engine-", dir=source.parent) as staging:
+        _build_bare(source, draft := Path(staging, engine.name), info)
+        log.info(f"Built {engine.name}. {check_engine(draft, source)}")
+        if not record_path(engine).exists():
+            set_aside("has no record of urma's", engine)
+        draft.replace(engine)
+        record_path(draft).replace(record_path(engine))
+    return engine
+
+
+def _build_bare(source: Path, engine: Path, info: ModelInfo | None) -> None:
     try:
         build_engine(source, engine, info, source.with_name(TIMING_CACHE))
     except RefusedError as error:
@@ -54,7 +67,6 @@ def engine_from_onnx(source: StrPath) -> Path:
                 "Give model.int8-trt.onnx, which urma export --int8 writes beside it."
             ) from None
         raise RefusedError(f"{source} gives no engine: {error}") from None
-    return engine
 
 
 def build_engine(
@@ -83,8 +95,6 @@ def build_engine(
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise _not_built(trt, engine, info)
-    if not record_path(engine).exists():
-        set_aside("has no record of urma's", engine)
     write_bytes(engine, bytes(plan))
     gpu = None if trt.__name__ == RTX else find_gpu()
     write_record(engine, EngineRecord(builder=trt.__name__, version=trt.__version__, gpu=gpu, info=info))

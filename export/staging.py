@@ -26,6 +26,7 @@ from urma.export.record import Exported, ExportedFile
 from urma.export.tail import with_cheap_tail
 from urma.export.verification import Comparison, Expected, Sample, expect, in_memory, opened, samples, verify
 from urma.runs.folder import Run
+from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.runtime.drift_measures import BASELINE, Baseline
 from urma.runtime.info import LABELS, PROBABILITIES, ModelInfo
 from urma.system.files import sha256, write_bytes
@@ -112,11 +113,10 @@ class StagedExport:
                 try:
                     cache = self.folder / TIMING_CACHE
                     build_engine(self._path(source), self.folder / name, self._published(source), cache)
+                    self._add_engine(name, source)
                 except UnavailableError as error:
                     reasons.append(self._without_folders(error))
                     left += [name] if stale else []
-                else:
-                    self._add_engine(name, source)
         return reasons, left
 
     def _baseline(self) -> Baseline:
@@ -174,6 +174,8 @@ class StagedExport:
                 expected = [self._expected_of_camera] if info.network_size else self.expected
                 self.files[name] = replace(file, agreement=verify(path, network, info, expected))
         except UnavailableError as error:
+            if find_gpu():  # it would be the runtime's first choice, and never load
+                raise
             self.files[name] = replace(file, unchecked=self._without_folders(error))
 
     def _without_folders(self, error: Exception) -> str:

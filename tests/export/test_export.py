@@ -543,3 +543,11 @@ def test_an_export_tells_its_own_frames_from_darker_ones(beside, tmp_path):
     assert not drift(path, beside.run.sample_folder).drifted
     write_image(tmp_path / "dark.png", read_frame(beside.run.sample()[0]) // 2)
     assert drift(path, tmp_path / "dark.png").drifted
+
+
+@needs_rtx
+@pytest.mark.skipif(find_gpu() is not None, reason="needs an engine that fails to load")
+def test_an_engine_that_does_not_load_on_the_gpu_that_is_there_is_not_written(run, monkeypatch):
+    monkeypatch.setattr(staging, "find_gpu", lambda: Gpu("L4", "8.9"))
+    assert export(run).no_engine
+    assert "model.engine" not in recorded(run)

@@ -8,7 +8,7 @@ is unique across the groups, and stands in `SettingChanges` too.
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, TypedDict
 
 from typing_extensions import Unpack
@@ -20,6 +20,7 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 MAX_STEPS = 10_000_000
 DINOV2 = "facebook/dinov2-small"
 _FEWEST_FRAMES = 32
+_SHARE_GROWTH, _MOST_SHARE = 0.05, 0.5  # of each class that is labelled, from round to round
 
 
 def flag(name: str) -> str:
@@ -44,8 +45,12 @@ def _choice(about: str, *choices: str) -> Any:
 
 @dataclass(frozen=True)
 class Group:
+    def settings(self) -> list[Field[Any]]:
+        """The fields that users can set. The others come with the command."""
+        return [each for each in fields(self) if each.metadata]
+
     def __post_init__(self) -> None:
-        for setting in fields(self):
+        for setting in self.settings():
             value = getattr(self, setting.name)
             if choices := setting.metadata.get("choices"):
                 if value not in choices:
@@ -62,11 +67,9 @@ class Length(Group):
     """How long a run is."""
 
     epochs: float = _setting(2.0, "Passes over the frames in a round, unless --steps is given.", 0, 1e4)
-    min_steps: int = _setting(
-        300, "The fewest steps, for small cities, unless --steps is given.", 0, MAX_STEPS
-    )
+    min_steps: int = _setting(300, "The fewest steps, for few frames, unless --steps is given.", 0, MAX_STEPS)
     most_steps: int = _setting(
-        MAX_STEPS, "The most steps, for large cities, unless --steps is given.", 0, MAX_STEPS
+        MAX_STEPS, "The most steps, for many frames, unless --steps is given.", 0, MAX_STEPS
     )
     crops_per_frame: int = _setting(
         0, "Use only so many frames that each gives this many crops. 0 uses all.", 0, 10_000
@@ -75,7 +78,7 @@ class Length(Group):
 
 
 @dataclass(frozen=True)
-class Crops(Group):
+class Cropping(Group):
     """The crops that the student learns from."""
 
     batch: int = _setting(2, "Crops in a step.", 1, 4096)
@@ -102,33 +105,26 @@ class Labelling(Group):
     )  # fmt: skip
     bn_amount: float = _setting(0.5, "How far to move them towards the target's.", 0, 1)
     reference: str = _setting("none", "DINOv2, to clean the labels: a Hub name, a folder, or none.")
-    probe_rounds: int = _setting(
-        1, "How many times the reference learns the classes, from ever cleaner labels.", 1, 10
+    tune_steps: int = _setting(
+        0, "Steps that fine-tune DINOv2 on those labels, to label better still.", 0, MAX_STEPS
     )
-    model_weight: float = _setting(
-        0.5, "How much the model's own opinion counts beside the reference's.", 0, 100
-    )
-    model_floor: float = _setting(0.0, "A probability that is added there to each of the model's.", 0, 1)
     edge_passes: int = _setting(0, "Passes that draw the labels towards the frame's edges.", 0, 100)
     share: float = _setting(0.2, "The share of each class that the first round labels.", 0.01, 1)
-    share_growth: float = _setting(0.05, "What each round adds to that share.", 0, 1)
-    max_share: float = _setting(0.5, "The most that the share grows to.", 0.01, 1)
     max_threshold: float = _setting(1.0, "A pixel this confident is always labelled.", 0, 1)
     relabel: bool = _setting(True, "Label by probability ÷ threshold, which favours unsure classes.")
+    soft: bool = False  # whether a target is the two likeliest classes, with no threshold
 
     def share_in(self, round_: int) -> float:
-        return min(self.share + round_ * self.share_growth, max(self.share, self.max_share))
+        return min(self.share + round_ * _SHARE_GROWTH, max(self.share, _MOST_SHARE))
 
 
 @dataclass(frozen=True)
-class Ema(Group):
-    """The teacher, a moving average of the student."""
+class Averaging(Group):
+    """The moving average of the weights, which is the result."""
 
-    average: float = _setting(
-        0.0, "The share of the run that the teacher averages over. 0 is no teacher.", 0, 1
-    )
+    average: float = _setting(0.0, "The share of the run that it averages over. 0 takes the last step.", 0, 1)
     anchor: float = _setting(
-        0.0, "How many frames the starting weights count for in the teacher. It holds small cities back."
+        0.0, "How many frames the starting weights count for in it. It limits drift when frames are few."
     )
 
 
@@ -163,17 +159,16 @@ class Optimisation(Group):
     only_norms: bool = _setting(False, "Train only its normalisation layers.")
     backbone_rate: float = _setting(1.0, "The feature extractor's rate, as a multiple of --lr.")
     head_rate: float = _setting(0.0, "The main decoder's rate, as a multiple of --lr. 0 freezes it.")
-    decoder_rate: float = _setting(10.0, "The auxiliary decoders' rate, as a multiple of --lr.")
-    momentum: float = _setting(0.9, "The optimiser's momentum.", 0, 0.999)
     weight_decay: float = _setting(5e-4, "The optimiser's weight decay.")
     precision: str = _choice("Of the training steps. auto takes the hardware's fastest.", *PRECISIONS)
+    whole: bool = False  # whether every weight learns at one rate, with the network's own dropout on
 
 
 @dataclass(frozen=True)
 class Guarding(Group):
     """The guard."""
 
-    guard: bool = _setting(False, "Hand back the checkpoint that the guard rates best, and not the last.")
+    guard: bool = _setting(False, "Keep the checkpoint that the guard rates best, and not the last.")
     checks: int = _setting(4, "How many checkpoints of the training the guard rates.", 1, 1000)
     judge: str = _setting(
         "none", "DINOv2, in whose features it rates them: a Hub name, a folder, reference, or none."
@@ -183,9 +178,9 @@ class Guarding(Group):
 @dataclass(frozen=True)
 class Settings:
     length: Length = Length()
-    crops: Crops = Crops()
+    cropping: Cropping = Cropping()
     labelling: Labelling = Labelling()
-    ema: Ema = Ema()
+    averaging: Averaging = Averaging()
     loss: Loss = Loss()
     optimisation: Optimisation = Optimisation()
     guarding: Guarding = Guarding()
@@ -195,7 +190,8 @@ class Settings:
 
     def flat(self) -> dict[str, Any]:
         """By the names of the command's options, as run.json holds them."""
-        return {name: value for group in self.groups().values() for name, value in asdict(group).items()}
+        groups = self.groups().values()
+        return {each.name: getattr(group, each.name) for group in groups for each in group.settings()}
 
     def changed(self, changes: Mapping[str, object]) -> "Settings":
         """With each of these flat settings that is not None."""
@@ -206,20 +202,20 @@ class Settings:
             if value is not None:
                 known[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
         groups: dict[str, Any] = {
-            name: replace(group, **{key: known[key] for key in vars(group)})
+            name: replace(group, **{each.name: known[each.name] for each in group.settings()})
             for name, group in self.groups().items()
         }
         return Settings(**groups)
 
     def default_steps(self, frames: int) -> int:
-        wanted = math.ceil(self.length.rounds * self.length.epochs * frames / self.crops.batch)
+        wanted = math.ceil(self.length.rounds * self.length.epochs * frames / self.cropping.batch)
         return min(max(self.length.min_steps, wanted), self.length.most_steps)
 
     def frames_for(self, steps: int, frames: int) -> int:
         """How many frames a run uses. A short one would spend longer labelling them all than learning."""
         if not self.length.crops_per_frame:
             return frames
-        return min(frames, max(_FEWEST_FRAMES, steps * self.crops.batch // self.length.crops_per_frame))
+        return min(frames, max(_FEWEST_FRAMES, steps * self.cropping.batch // self.length.crops_per_frame))
 
 
 class SettingChanges(TypedDict, total=False):
@@ -240,13 +236,9 @@ class SettingChanges(TypedDict, total=False):
     batch_norm: str | None
     bn_amount: float | None
     reference: StrPath | None
-    probe_rounds: int | None
-    model_weight: float | None
-    model_floor: float | None
+    tune_steps: int | None
     edge_passes: int | None
     share: float | None
-    share_growth: float | None
-    max_share: float | None
     max_threshold: float | None
     relabel: bool | None
     average: float | None
@@ -267,8 +259,6 @@ class SettingChanges(TypedDict, total=False):
     only_norms: bool | None
     backbone_rate: float | None
     head_rate: float | None
-    decoder_rate: float | None
-    momentum: float | None
     weight_decay: float | None
     precision: str | None
     guard: bool | None
@@ -281,10 +271,10 @@ _JUDGED = Guarding(judge=DINOV2)
 METHODS = {
     "urma-plus": Settings(
         Length(epochs=10.0, min_steps=500, most_steps=8000, crops_per_frame=16),
-        Crops(batch=4, crop=0.28, min_scale=0.75, max_scale=1.33, colour=0.4, rare=0.3, paste=0.3),
-        Labelling(batch_norm="choose", reference=DINOV2, probe_rounds=2, model_weight=1.0, model_floor=0.05,
-                  edge_passes=3, share=0.9, max_share=0.9, max_threshold=0.9, relabel=False),
-        Ema(average=0.1, anchor=20.0),
+        Cropping(batch=4, crop=0.28, min_scale=0.75, max_scale=1.33, colour=0.4, rare=0.3, paste=0.3),
+        Labelling(batch_norm="choose", reference=DINOV2, edge_passes=3, share=0.9, max_threshold=0.9,
+                  relabel=False),
+        Averaging(average=0.1, anchor=20.0),
         Loss(dice_weight=1.0, entropy_weight=0.0),
         Optimisation("adamw", lr=4e-4, schedule="decay", frozen=0.015, head_rate=1.0, weight_decay=0.01),
         Guarding(guard=True, checks=4, judge="reference"),
@@ -297,7 +287,7 @@ METHODS = {
     "self-training": Settings(Length(rounds=2, epochs=1.0), loss=_PLAIN, guarding=_JUDGED),
     "tent": Settings(
         Length(epochs=1.0, min_steps=100),
-        Crops(min_scale=1.0, max_scale=1.0),
+        Cropping(min_scale=1.0, max_scale=1.0),
         loss=Loss(decoders=0, label_weight=0.0),
         optimisation=Optimisation("adamw", lr=1e-4, only_norms=True, weight_decay=0.0),
         guarding=_JUDGED,
@@ -311,34 +301,61 @@ DEFAULT_METHOD = "urma-plus"
 # A student is new to its task, so its BatchNorm trains, nothing is frozen or anchored, and the rate is high.
 DISTILLING = Settings(
     METHODS[DEFAULT_METHOD].length,
-    METHODS[DEFAULT_METHOD].crops,
+    METHODS[DEFAULT_METHOD].cropping,
     replace(METHODS[DEFAULT_METHOD].labelling, batch_norm="train", reference="none"),
-    Ema(average=0.05),
+    Averaging(average=0.05),
     replace(_PLAIN, dice_weight=1.0, loss_stride=3),
     Optimisation("adamw", lr=8e-4, schedule="decay", head_rate=8.0, weight_decay=0.01),
 )
 
 
-def settings_for(method: str, **changes: Unpack[SettingChanges]) -> Settings:
+# For DINOv2, as a student or as the teacher that --tune-steps makes.
+TUNING = replace(
+    DISTILLING,
+    length=Length(epochs=8.0, min_steps=400, most_steps=4000, crops_per_frame=8),
+    cropping=replace(DISTILLING.cropping, batch=8),
+    loss=replace(DISTILLING.loss, loss_stride=2),
+    optimisation=Optimisation("adamw", lr=5e-5, schedule="decay", head_rate=20.0, weight_decay=0.01),
+)
+# What each changes in the default method and in distillation. A device has its own default.
+PRESETS: dict[str, SettingChanges] = {
+    "fast": {},
+    "accurate": {
+        "reference": "facebook/dinov2-base", "tune_steps": 400,
+        "batch": 8, "epochs": 60.0, "min_steps": 1000, "crops_per_frame": 64,
+    },
+}  # fmt: skip
+
+
+def settings_for(method: str, preset: str = "fast", /, **changes: Unpack[SettingChanges]) -> Settings:
     """The method's settings, with each change that is not None. A `reference` that is given judges too."""
     if method not in METHODS:
         raise UsageError(f"Unknown method '{method}'. {suggestion(method, METHODS)}")
-    judge = None if changes.get("reference") is None else "reference"
-    return METHODS[method].changed({"judge": judge}).changed(changes)
+    usual = METHODS[method].changed(PRESETS[preset] if method == DEFAULT_METHOD else {})
+    return usual.changed({"judge": None if changes.get("reference") is None else "reference"}).changed(
+        changes
+    )
 
 
 @dataclass(frozen=True)
-class Training:
+class SourceTraining:
     """The defaults of source training."""
 
     arch: str = "deeplabv2-resnet18"
     steps: int = 2000
     lr: float = 5e-4
     batch: int = 4
-    crop: int = 512
+    crop_size: int = 512
 
     def __post_init__(self) -> None:
         check_number("steps", self.steps, 0, MAX_STEPS)
         check_number("lr", self.lr, 0, 100, whole=False)
         check_number("batch", self.batch, 1, 4096)
-        check_number("crop", self.crop, 16, 8192)
+        check_number("crop_size", self.crop_size, 16, 8192)
+
+    def settings(self) -> Settings:
+        return Settings(
+            cropping=Cropping(self.batch, min_scale=0.75, max_scale=1.5),
+            loss=_PLAIN,
+            optimisation=Optimisation("adamw", self.lr, "decay", weight_decay=0.01, whole=True),
+        )

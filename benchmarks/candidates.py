@@ -11,6 +11,7 @@ from urma.data.images import parse_size, read_frame, write_image
 from urma.errors import InputError, first_line
 from urma.export.preflight import require_packages
 from urma.metrics.timings import Timings, write_timings
+from urma.runs.folder import open_run
 from urma.runtime.backends.selection import check_options
 from urma.runtime.backends.tensorrt.library import find_gpu
 from urma.system import hardware
@@ -19,7 +20,7 @@ from urma.system.progress import log, track
 from urma.system.scratch import scratch_folder
 
 if TYPE_CHECKING:
-    from urma.adapt.budget import Ladder, Time
+    from urma.adapt.commands.budget import Candidates, Time
     from urma.adapt.models.students import Candidate
 
 FORMAT = 1
@@ -28,17 +29,17 @@ _TEACHER = "teacher"
 
 
 @contextmanager
-def timer(ladder: "Ladder", backend: str | None, precision: str | None) -> Iterator["Time"]:
+def timer(offer: "Candidates", backend: str | None, precision: str | None) -> Iterator["Time"]:
     """A function that exports a student and times it on this machine."""
     require_packages()
-    network: Any = ladder.teacher.network
-    bare = None if ladder.teacher.can_export else Bare(network.bare(ladder.frame, ladder.size))
+    network: Any = offer.teacher.network
+    bare = None if offer.teacher.can_export else Bare(network.bare(offer.frame, offer.size))
     allowed = usable(ways(backend, "cpu" if bare else None, precision))
     log.info("Timing exports of a few students, in turns with the teacher's")
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
-        stopwatch = Stopwatch(bare or _drafts(folder, ladder), ladder.frame, allowed, None, stack)
-        yield lambda student: stopwatch.time(student.name, _drafts(folder, ladder, student))
+        stopwatch = Stopwatch(bare or _drafts(folder, offer), offer.frame, allowed, None, stack)
+        yield lambda student: stopwatch.time(student.name, _drafts(folder, offer, student))
 
 
 def write_candidates(
@@ -58,22 +59,24 @@ def write_candidates(
     The arguments after `folder` are as for `distil`.
     """
     require_packages()
-    from urma.adapt.budget import Ladder
-    from urma.adapt.data.target import Target
-    from urma.adapt.options import Source
-    from urma.adapt.teachers import find_teacher
+    from urma.adapt.commands.budget import Candidates
+    from urma.adapt.commands.inputs import read_inputs
+    from urma.adapt.commands.options import options_of, starting
+    from urma.adapt.compute.devices import pick_device
 
     folder, names = Path(folder), dict.fromkeys(way.file for way in ways(backend, None, export_precision))
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Remove it, or give --candidates a new folder.")
-    ladder = Ladder.of(find_teacher(Source(model, family, classes), Target(data, city, images), None))
-    students = ladder.students()
-    exported = [None, *students] if ladder.teacher.can_export else students
+    given = {"model": model or open_run().folder, "family": family, "classes": classes}
+    options = starting(options_of("distil", given | {"data": data, "city": city, "images": images}))
+    offer = Candidates.of(read_inputs(options, options.teacher_size, pick_device("cpu"), most=1))
+    students = offer.students()
+    exported = [None, *students] if offer.teacher.can_export else students
     for student in track(exported, "Exporting the candidates"):
-        list(map(_drafts(folder, ladder, student), names))
-    write_image(folder / FRAME, ladder.frame)
+        list(map(_drafts(folder, offer, student), names))
+    write_image(folder / FRAME, offer.frame)
     listed = [{"name": student.name, "size": str(student.size)} for student in students]
-    write_json(folder / INDEX, {"format": FORMAT, "teacher": ladder.identity(), "students": listed})
+    write_json(folder / INDEX, {"format": FORMAT, "teacher": offer.identity(), "students": listed})
 
 
 def time_candidates(
@@ -130,13 +133,13 @@ def _home(folder: Path, name: str, size: object) -> Path:
     return folder / f"{name}-at-{size}"
 
 
-def _drafts(folder: Path, ladder: "Ladder", student: "Candidate | None" = None) -> Files:
+def _drafts(folder: Path, offer: "Candidates", student: "Candidate | None" = None) -> Files:
     """The student's files, or else the teacher's. Each is written when it is first asked for."""
     from urma.export.drafts import Draft
 
     if student is None:
-        home, draft = folder / _TEACHER, Draft(ladder.teacher, ladder.size, ladder.frame)
+        home, draft = folder / _TEACHER, Draft(offer.teacher, offer.size, offer.frame)
     else:
         home = _home(folder, student.name, student.size)
-        draft = Draft(ladder.untrained(student), student.size, ladder.frame)
+        draft = Draft(offer.untrained(student), student.size, offer.frame)
     return cache(lambda name: draft.write(home / name))

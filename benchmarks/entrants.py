@@ -197,7 +197,7 @@ def _in_torch(run: Run, device: str | None, threads: int | None, stack: ExitStac
 def _load_torch(entry: Entry, stack: ExitStack) -> Entrant:
     import torch
 
-    from urma.adapt.engine.devices import pick_device
+    from urma.adapt.compute.devices import pick_device
     from urma.adapt.models.model import load_model
     from urma.adapt.state.resume import model_hashes
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from urma.adapt.data.video_frames import FramePaths
 from urma.benchmarks.class_sets import ClassSet
 from urma.benchmarks.learnt import Learnt
 from urma.benchmarks.masks import Masks, union
 from urma.benchmarks.places import Place
 from urma.benchmarks.results import Coverage
+from urma.benchmarks.stills import FramePaths
 from urma.data.annotations.archives import as_given
 from urma.data.annotations.matching import classes_named
 from urma.data.classes import IGNORE, Classes, class_file_in, load_classes
@@ -104,7 +104,7 @@ def folder_split(name: str, folder: Path, masks: Masks) -> Split:
         try:
             frames = describe_video(video).frames_at(DEFAULT_RATE) or 1
             rate = DEFAULT_RATE * min(1, math.ceil(SAMPLED_FRAMES / len(videos)) / frames)
-            list(paths.add_video(video, rate, lambda frame: frame))
+            paths.add_video(video, rate)
         except InputError as error:
             log.warning(str(error))
     return replace(_sampled(name, folder, paths, masks), stills=paths)

@@ -1,7 +1,6 @@
 """urma adapt"""
 
-from dataclasses import Field, fields
-from functools import partial
+from dataclasses import Field
 from typing import Any
 
 import click
@@ -9,27 +8,42 @@ import click
 from urma.adapt.settings import DEFAULT_METHOD, METHODS, flag
 from urma.cli import options, resuming
 from urma.cli.defaults import RECIPES
+from urma.cli.preflight import export_check
 from urma.cli.terminal import out
 from urma.errors import listing
 
 _METAVARS: dict[object, str] = {int: "N", float: "X", str: "NAME"}
 _SETTINGS = METHODS[DEFAULT_METHOD]
 # The help's sections after the first, which holds every option that none of these names.
+# --help shows these. --help-all shows the others too, by what they steer.
+_COMMON = (
+    "model", "images", "data", "city", "labels", "ignore", "size", "preset", "steps", "minutes", "out",
+    "resume", "device", "help_all", "help",
+)  # fmt: skip
 _SECTIONS = {
+    "Options": _COMMON,
     "Other kinds of model and data": ["family", "classes", "video_rate", "validation", "label_format"],
-    "Repeating and watching a run": ["recipe", "seed", "accumulate", "tensorboard"],
+    "Repeating and watching a run": ["method", "recipe", "seed", "threads", "accumulate", "tensorboard"],
     **{str(group.__doc__).rstrip("."): list(vars(group)) for group in _SETTINGS.groups().values()},
 }
+EVERY_OPTION = "urma.every_option"  # in a context's meta
 
 
 class _Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """The few options that most people need, and then the rest by what they steer."""
-        titles = {name: title for title, names in _SECTIONS.items() for name in names}
-        for title in "Options", *_SECTIONS:
-            chosen = [one for one in self.get_params(ctx) if titles.get(str(one.name), "Options") == title]
+        known = {option.name: option for option in self.get_params(ctx)}
+        for title, names in _SECTIONS.items() if ctx.meta.get(EVERY_OPTION) else [("Options", _COMMON)]:
             with formatter.section(title):
-                formatter.write_dl([row for option in chosen if (row := option.get_help_record(ctx))])
+                formatter.write_dl(
+                    [row for name in names if name in known and (row := known[name].get_help_record(ctx))]
+                )
+
+
+def _help_all(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        ctx.meta[EVERY_OPTION] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
 
 
 @click.command("adapt", cls=_Command, short_help="Adapt a model to unlabelled frames.")
@@ -52,6 +66,7 @@ class _Command(click.Command):
 @options.labels
 @options.video_rate
 @options.size
+@options.preset
 @click.option(
     "--method", default=DEFAULT_METHOD, show_default=True, metavar="M", help=f"One of {listing(METHODS, 9)}."
 )
@@ -69,17 +84,15 @@ class _Command(click.Command):
 @resuming.resume
 @resuming.accumulate
 @resuming.tensorboard
+@click.option("--help-all", is_flag=True, is_eager=True, expose_value=False, callback=_help_all,
+              help="Show every option, with the method's settings, and exit.")  # fmt: skip
 def command(**given: Any) -> None:
-    """Adapt a model to a new city's frames. It needs no labels.
-
-    A setting defaults to the method's. Brackets show the default method's.
-    """
-    from urma.adapt import adapt
-    from urma.export import check_exportable
-
+    """Adapt a model to frames from a new place. It needs no labels."""
     del given["recipe"]  # its values came as defaults
-    preflight = partial(check_exportable, family=given["family"], classes=given["classes"])
-    run = adapt(**resuming.chosen(given), preflight=preflight)
+    with export_check(family=given["family"], classes=given["classes"]) as preflight:
+        from urma.adapt import adapt
+
+        run = adapt(**resuming.chosen(given), preflight=preflight)
     if not resuming.speaks():
         return
     verdict = run.record["verdict"]
@@ -101,4 +114,4 @@ def _option(setting: Field[Any]) -> click.Option:
     return click.Option([name], type=setting.type, metavar=_METAVARS[setting.type], help=about)
 
 
-command.params += [_option(setting) for group in _SETTINGS.groups().values() for setting in fields(group)]
+command.params += [_option(setting) for group in _SETTINGS.groups().values() for setting in group.settings()]

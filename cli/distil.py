@@ -22,7 +22,7 @@ _OF_CANDIDATES = "model", "backend", "export_precision", "family", "classes", "d
 @click.option("--candidates", type=options.PATH, metavar="DIR",
               help="Train nothing. Write the students here, for urma time on another device.")  # fmt: skip
 @click.option("--timings", type=options.PATH, metavar="FILE", help="Choose by what urma time wrote there.")
-@click.option("--student", metavar="S", help="A name such as resnet18-111, a model file or a run.")
+@click.option("--student", metavar="S", help="resnet18-111, dinov2-small or the like, a model file or a run.")
 @click.option("--size", metavar="WxH", help="The size that the student works at.  [default: the teacher's]")
 @click.option("--data", type=options.PATH, metavar="DIR", help="The folder of cities.  [default: the run's]")
 @click.option("--city", multiple=True, metavar="NAME",
@@ -34,15 +34,18 @@ _OF_CANDIDATES = "model", "backend", "export_precision", "family", "classes", "d
 @options.labels
 @options.label_format
 @click.option("--reference", metavar="NAME",
-              help="DINOv2, to spread --labels to all frames: a Hub name, a folder, or none.")  # fmt: skip
+              help="DINOv2, to clean the teacher's labels: a Hub name, a folder, or none.")  # fmt: skip
 @options.video_rate
 @click.option("--family", metavar="NAME", help="Of a teacher that is a published checkpoint.")
 @click.option("--classes", metavar="FILE", help="Of a teacher that is a checkpoint or a Hugging Face model.")
+@options.preset
 @click.option("--steps", type=int, metavar="N", help="Training steps.  [default: to suit frames and student]")
 @click.option("--minutes", type=float, metavar="N", help="As many steps as should fit in this time.")
 @click.option("--lr", type=float, metavar="X",
               help=f"The learning rate.  [default: {DISTILLING.optimisation.lr:g}]")  # fmt: skip
-@click.option("--batch", type=int, metavar="N", help=f"Crops in a step.  [default: {DISTILLING.crops.batch}]")
+@click.option(
+    "--batch", type=int, metavar="N", help=f"Crops in a step.  [default: {DISTILLING.cropping.batch}]"
+)
 @options.out
 @options.seed
 @options.device

@@ -18,6 +18,11 @@ out = click.option(
 seed = click.option(
     "--seed", type=int, default=0, show_default=True, metavar="N", help="For all that is random."
 )
+preset = click.option(
+    "--preset",
+    type=click.Choice(["fast", "accurate"]),
+    help="accurate takes a larger teacher and more steps.  [default: accurate on a GPU, fast on a CPU]",
+)
 device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.  [default: the best present]")
 backend = click.option(
     "--backend", metavar="NAME", help="onnxruntime, openvino or tensorrt.  [default: the fastest present]"
@@ -27,9 +32,10 @@ threads = click.option(
 )
 labels = click.option(
     "--labels",
+    multiple=True,
     type=PATH,
     metavar="DIR-OR-ZIP",
-    help="A few labelled frames, to learn from and to measure the gain by.",
+    help="A few labelled frames, to learn from and to measure the gain by. Repeat for several.",
 )
 label_format = click.option(
     "--label-format",

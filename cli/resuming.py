@@ -47,6 +47,6 @@ def chosen(given: dict[str, Any]) -> dict[str, Any]:
 
 def speaks() -> bool:
     """Under torchrun, one process prints the results."""
-    from urma.adapt.engine import distributed
+    from urma.adapt.compute import distributed
 
-    return distributed.leads()
+    return distributed.is_leader()

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from urma.adapt.settings import Training
+from urma.adapt.settings import SourceTraining
 from urma.cli import options, resuming
 from urma.cli.terminal import out
 
@@ -16,7 +16,7 @@ from urma.cli.terminal import out
 @click.option("--city", metavar="NAME", help="A city with training labels.")
 @click.option("--classes", metavar="FILE", help="A CSV file, or cityscapes-19, synthia-16 or cross-city-13.")
 @click.option(
-    "--arch", default=Training.arch, metavar="NAME", help="deeplabv2-resnet18, -resnet50 or -resnet101."
+    "--arch", default=SourceTraining.arch, metavar="NAME", help="deeplabv2-resnet18, -resnet50 or -resnet101."
 )
 @click.option("--imagenet", is_flag=True, help="Start the backbone from ImageNet weights, downloaded once.")
 @click.option(
@@ -24,10 +24,12 @@ from urma.cli.terminal import out
 )
 @options.size
 @options.out
-@click.option("--steps", default=Training.steps, metavar="N", help="Training steps.")
-@click.option("--lr", default=Training.lr, metavar="X", help="AdamW's highest learning rate.")
-@click.option("--batch", default=Training.batch, metavar="N", help="Crops in a step.")
-@click.option("--crop", default=Training.crop, metavar="N", help="The longest side of a crop.")
+@click.option("--steps", default=SourceTraining.steps, metavar="N", help="Training steps.")
+@click.option("--lr", default=SourceTraining.lr, metavar="X", help="AdamW's highest learning rate.")
+@click.option("--batch", default=SourceTraining.batch, metavar="N", help="Crops in a step.")
+@click.option(
+    "--crop-size", default=SourceTraining.crop_size, metavar="N", help="The longest side of a crop."
+)
 @options.label_format
 @options.seed
 @options.device

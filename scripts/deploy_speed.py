@@ -22,7 +22,7 @@ import click
 import torch
 
 from scripts.deploy_rivals import MATRIX_SIDE, Baseline, TimedSegmenter, matrix_products
-from urma.adapt.budget import Budget, Ladder
+from urma.adapt.commands.budget import Budget, Candidates
 from urma.adapt.models.deeplab import ARCHITECTURES
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.model_file import IMAGENET, ModelFile
@@ -92,7 +92,7 @@ def budget_speed(
 ) -> dict[str, Any]:
     """Latency alone, of the student that `urma distil --speedup` would choose here, before it is trained."""
     (budget := Budget(speedup)).check(None, None)
-    ladder = Ladder(load_model(teacher), parse_size(size), read_frame(city.frames("test")[0]))
+    ladder = Candidates(load_model(teacher), parse_size(size), read_frame(city.frames("test")[0]))
     by_hand = _by_hand(ladder.teacher, ladder.size)
     timed = budget.choose(ladder)
     student = Candidate(timed["chosen"]["student"], parse_size(timed["chosen"]["size"]))

@@ -16,9 +16,10 @@ from torch.nn import functional as F
 
 from scripts.blocks import refresh
 from scripts.evidence.sharing import sharing
-from urma.adapt.data.target import Target
-from urma.adapt.engine.devices import pick_compute, pick_device
-from urma.adapt.methods.reference import Reference
+from urma.adapt.compute.devices import pick_device
+from urma.adapt.data.footage import Target
+from urma.adapt.inference.predictor import pick_compute
+from urma.adapt.inference.reference import Reference
 from urma.adapt.models.model import Model, load_model, resized
 from urma.adapt.picks.pool import Pool, survey
 from urma.adapt.picks.selection import choose

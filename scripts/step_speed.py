@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import click
 import torch
 
-from urma.adapt.engine.devices import Compute, pick_compute
-from urma.adapt.engine.optimisation import Batch
-from urma.adapt.methods.auxiliary_decoders import Outputs
-from urma.adapt.methods.student import Student
+from urma.adapt.compute.devices import Compute
+from urma.adapt.inference.predictor import pick_compute
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import Model, as_pixels, load_model, resized
 from urma.adapt.settings import check_number, settings_for
+from urma.adapt.training.auxiliary_decoders import Outputs
+from urma.adapt.training.optimiser import Batch
+from urma.adapt.training.student import Student
 from urma.data.datasets import find_frames
 from urma.data.images import SizeLike, parse_size, read_frame, resize_frame
 from urma.errors import UrmaError

@@ -9,7 +9,10 @@ from typing import Any
 import tomli_w
 import torch
 
-from urma.adapt.data.frames import Frames, Sampling, spread, survey, working_size
+from urma.adapt.compute.devices import Compute
+from urma.adapt.data.decoding import Decoder
+from urma.adapt.data.frames import working_size
+from urma.adapt.data.store import TensorStore
 from urma.adapt.models import huggingface, smp, ultralytics_checkpoints
 from urma.adapt.models.checkpoints import program_kind
 from urma.adapt.models.class_names import write_class_file
@@ -22,6 +25,7 @@ from urma.adapt.preprocessing.ranking import Ranked, Trial, preprocessed, rank
 from urma.adapt.preprocessing.sheet import contact_sheet
 from urma.data.folders import find_footage, is_video
 from urma.data.images import Size, SizeLike, parse_size, write_image
+from urma.data.spot_checks import spread
 from urma.errors import UsageError, listing
 from urma.system.files import StrPath, existing_file
 from urma.system.progress import log
@@ -67,10 +71,11 @@ def init(
     sheet = _sheet_beside(out)
     draft, footage = _draft(code, weights, arguments, out, asked), find_footage(Path(images))
     draft.classes, draft.file = classes, replace(draft.file, ema=ema if draft.file.can_learn else None)
-    found = survey(spread(footage, 2 if is_video(footage[0]) else 4 * _FRAMES), Sampling(asked=asked))
+    decoder = Decoder(spread(footage, 2 if is_video(footage[0]) else 4 * _FRAMES))
+    found = decoder.frame_size
     with torch.random.fork_rng(devices=[]):
-        model, working = draft.settled(lambda trained: working_size(asked, trained, found.size))
-        frames = Frames(found.readable, fit(model, working), model.resize)
+        model, working = draft.settled(lambda trained: working_size(asked, trained, found))
+        frames = decoder.decode(TensorStore(Compute(model.device)), fit(model, working), model.resize).frames
         trial = Trial.of(model, frames, _FRAMES, _AREA)
         ranking = [_as_stated(trial)] if draft.input_is_stated else rank(trial)
     doubts = draft.doubts + ([] if draft.input_is_stated else _preprocessing_doubts(trial, ranking, sheet))

@@ -1,1 +1,1 @@
-"""What a run learns from: frames, video frames, labelled frames, and the crops that are cut from them."""
+"""Frames and targets as tensors, and the crops that are cut from them."""

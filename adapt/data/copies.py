@@ -1,28 +1,33 @@
 """Telling that two files show one picture, though one was resized or saved again."""
 
-from collections.abc import Sequence
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-import numpy as np
-from numpy.typing import NDArray
+from urma.adapt.data.frames import FrameStore, as_input
+from urma.data.images import Frame, resize_frame
 
-from urma.data.images import Frame, Size, resize_frame
-
-Thumbnail = NDArray[np.int16]
-
-_SIZE = Size(32, 18)
+_SHAPE = 18, 32
 _NOISE = 6  # of 255: more than compression or a sensor changes a thumbnail's pixel, less than a passer-by
 
 
-def thumbnail(frame: Frame, ignore: NDArray[np.bool_] | None = None) -> Thumbnail:
-    if ignore is not None:  # a timestamp makes no frame new
-        frame = frame * ~ignore[..., None]
-    return resize_frame(frame, _SIZE, "bilinear").astype(np.int16)
+def thumbnails(pixels: Tensor, ignore: Tensor | None = None) -> Tensor:
+    """A row for each of N×C×H×W frames. What is ignored, such as a timestamp, makes no frame new."""
+    pixels = pixels if ignore is None else pixels * ~ignore.to(pixels.device)
+    return F.interpolate(pixels, _SHAPE, mode="bilinear", antialias=True).flatten(1)
 
 
-def first_copy(one: Thumbnail, others: Sequence[Thumbnail]) -> int | None:
+def thumbnail(frame: Frame, like: FrameStore) -> Tensor:
+    """One row, on the host, for a frame of any size."""
+    pixels = as_input(torch.tensor(resize_frame(frame, like.size, like.resize)[None]))
+    return thumbnails(pixels, like.ignore)
+
+
+def are_copies(these: Tensor, those: Tensor) -> Tensor:
+    """For each of these thumbnails and each of those."""
+    return torch.cdist(these, those, torch.inf) <= _NOISE
+
+
+def first_copy(one: Tensor, others: list[Tensor]) -> int | None:
     """Its place among the others."""
-    return next((at for at, other in enumerate(others) if abs(one - other).max() <= _NOISE), None)
-
-
-def is_copy(one: Thumbnail, others: Sequence[Thumbnail]) -> bool:
-    return first_copy(one, others) is not None
+    return next((at for at, other in enumerate(others) if are_copies(one, other)), None)

@@ -1,109 +1,93 @@
-"""The frames that a run learns from, checked before it starts and read at the working size."""
+"""The frames that a run learns from, decoded once and held at the working size."""
 
-import hashlib
 import math
-import statistics
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from urma.adapt.data.video_frames import FramePaths
-from urma.data.folders import is_video
-from urma.data.images import MIN_SIDE, Frame, Size, read_frame, resize_frame, write_image
-from urma.data.spot_checks import spread as spread
-from urma.data.video import DEFAULT_RATE
-from urma.errors import InputError, UnavailableError, listing, require
-from urma.runs.folder import Run
-from urma.system.files import sha256
+from urma.adapt.compute.devices import Compute
+from urma.adapt.data.store import TensorStore
+from urma.data.classes import IGNORE
+from urma.data.ignore_mask import IgnoreMask
+from urma.data.images import MIN_SIDE, Frame, Size, resize_frame
+from urma.errors import InputError
 from urma.system.prefetch import prefetch
-from urma.system.progress import log, track
 
-SAMPLE = 32  # frames that a run keeps for export's checks
 DEFAULT_PIXELS = 1024 * 512
 
 
 @dataclass(frozen=True)
-class Frames:
-    paths: Sequence[Path]
+class FrameStore:
+    """A frame's number is its place among all the readable ones. A large set's store holds only some."""
+
+    rows: TensorStore  # H×W×C
     size: Size
-    resize: str
-    ignore: NDArray[np.bool_] | None = field(default=None, compare=False)  # H×W at `size`, True where ignored
+    resize: str = "bilinear"
+    mask: IgnoreMask | None = None
+    names: Sequence[str] = field(default=(), repr=False)  # by number
+
+    def __post_init__(self) -> None:
+        if self.mask and self.mask.at(self.size).all():
+            raise InputError(f"The mask {self.mask.path} leaves no pixel at {self.size}. Ignore less.")
+
+    @classmethod
+    def of(cls, frames: Iterable[Frame], compute: Compute) -> "FrameStore":
+        """From arrays of one size."""
+        rows = TensorStore(compute)
+        for number, frame in enumerate(frames):
+            rows.add(number, torch.tensor(np.ascontiguousarray(frame)))
+        return cls(rows, Size(rows[0].shape[1], rows[0].shape[0]))
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.rows)
+
+    @property
+    def numbers(self) -> list[int]:
+        return list(self.rows)
+
+    @property
+    def compute(self) -> Compute:
+        return self.rows.compute
+
+    @cached_property
+    def ignore(self) -> Tensor | None:
+        """H×W, True where the run ignores the frames."""
+        return (
+            None if self.mask is None else torch.tensor(self.mask.at(self.size), device=self.compute.device)
+        )
+
+    def pixels(self, numbers: Sequence[int]) -> Tensor:
+        """N×C×H×W floats on the device, as a model takes them."""
+        return as_input(self.rows.batch(numbers))
 
     def read(self, number: int) -> Frame:
-        return resize_frame(read_frame(self.paths[number]), self.size, self.resize)
+        return self.rows[number].cpu().numpy()
+
+    def batches(self, numbers: Sequence[int]) -> list[Sequence[int]]:
+        count = self.compute.batch_size(self.size)
+        return [numbers[start : start + count] for start in range(0, len(numbers), count)]
+
+    def blanked(self, labels: Tensor) -> Tensor:
+        """Labels at the frames' size, with IGNORE where the run ignores the frames."""
+        return labels if self.ignore is None else labels.masked_fill(self.ignore, IGNORE)
+
+    def at(self, size: Size, resize: str) -> "FrameStore":
+        """The same frames for a network that works at another size."""
+        if size == self.size:
+            return self
+        rows = self.rows.like()
+        found = prefetch(lambda number: resize_frame(self.read(number), size, resize), self.numbers)
+        for number, frame in zip(self.numbers, found, strict=True):
+            rows.add(number, torch.from_numpy(frame))
+        return replace(self, rows=rows, size=size, resize=resize)
 
 
-class Survey(NamedTuple):
-    readable: list[Path]
-    skipped: list[Path]
-    size: Size  # the median
-    digest: str  # of the readable files, and of how videos were sampled
-    sizes: list[Size]  # each once, the commonest first
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How frames are taken from videos. They are kept at the working size, which saves disk and time."""
-
-    rate: float = DEFAULT_RATE
-    asked: Size | None = None
-    trained: Size | None = None
-    resize: str = "bilinear"
-
-    def shrink(self, frame: Frame) -> Frame:
-        return resize_frame(frame, working_size(self.asked, self.trained, Size.of(frame)), self.resize)
-
-
-def survey(paths: list[Path], sampling: Sampling | None = None) -> Survey:
-    """Decode every image and video now, so that a broken one is not found in the third hour."""
-
-    def look(path: Path) -> tuple[Size, str] | str:
-        try:
-            return Size.of(read_frame(path)), sha256(path)
-        except InputError as error:
-            return str(error)
-
-    images, sampling = [path for path in paths if not is_video(path)], sampling or Sampling()
-    readable, sizes, digest = FramePaths(), [], hashlib.sha256()
-    faults: dict[Path, str] = {}
-    for path, found in zip(
-        images, track(prefetch(look, images), "Checking frames", len(images)), strict=True
-    ):
-        if isinstance(found, str):
-            faults[path] = found
-        else:
-            readable.append(path)
-            sizes.append(found[0])
-            digest.update(found[1].encode())
-    if readable and faults:
-        log.warning(f"Skipped {len(faults)} frames that cannot be read: {listing(faults)}")
-    if not readable and len(images) < len(paths):
-        require("video", "Reading videos", "av")
-    for video in filter(is_video, paths):
-        before = len(readable)
-        try:
-            for size in readable.add_video(video, sampling.rate, sampling.shrink):
-                sizes.append(size)
-        except (InputError, UnavailableError) as error:
-            faults[video] = str(error)
-            log.warning(f"Skipped {'the rest of ' * (len(readable) > before)}a video. {error}")
-        if taken := len(readable) - before:
-            log.info(f"Took {taken} frames from {video}, at --video-rate {sampling.rate:g}")
-            digest.update(f"{sha256(video)} {sampling.rate} {taken}".encode())
-    if not readable:
-        first = next(iter(faults.values()))
-        raise InputError(f"None of the {len(paths)} {'frames' if images else 'videos'} can be read. {first}")
-    median = Size(*(statistics.median_low(side) for side in zip(*sizes, strict=True)))
-    distinct = [size for size, _ in Counter(sizes).most_common()]
-    return Survey(readable, list(faults), median, digest.hexdigest(), distinct)
+def as_input(rows: Tensor) -> Tensor:
+    return rows.permute(0, 3, 1, 2).float()
 
 
 def working_size(asked: Size | None, trained: Size | None, found: Size) -> Size:
@@ -115,10 +99,3 @@ def working_size(asked: Size | None, trained: Size | None, found: Size) -> Size:
     shrink = math.sqrt(DEFAULT_PIXELS / (found.width * found.height))
     sides = found if shrink >= 1 else (32 * round(side * shrink / 32) for side in found)
     return Size(*(max(MIN_SIDE, side) for side in sides))
-
-
-def keep_sample(frames: Frames, run: Run) -> None:
-    def keep(number: int) -> None:
-        write_image(run.sample_folder / f"{number:06}.png", frames.read(number))
-
-    list(prefetch(keep, spread(range(len(frames)), SAMPLE)))

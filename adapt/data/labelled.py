@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from urma.adapt.data.copies import Thumbnail, thumbnail
-from urma.adapt.data.frames import Frames, spread
+from urma.adapt.data.frames import FrameStore
 from urma.data.classes import IGNORE
 from urma.data.images import Frame, Labels, open_image, read_frame, resize_frame, resize_labels, write_image
+from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.system.files import check_format, read_json, write_json
 from urma.system.prefetch import prefetch
@@ -32,18 +31,11 @@ class Example:
     def coverage(self) -> float:
         return float(np.mean(self.labels != IGNORE))
 
-    @cached_property
-    def pixels(self) -> NDArray[np.int64]:
-        return np.bincount(self.labels.ravel(), minlength=IGNORE)[:IGNORE]
-
-    def suiting(self, frames: Frames) -> "Example":
+    def suiting(self, frames: FrameStore) -> "Example":
         """At their size, and blank where they are ignored."""
         labels = resize_labels(self.labels, frames.size)
-        labels = labels if frames.ignore is None else np.where(frames.ignore, np.uint8(IGNORE), labels)
+        labels = frames.mask.blank(labels) if frames.mask else labels
         return replace(self, frame=resize_frame(self.frame, frames.size, frames.resize), labels=labels)
-
-    def thumbnail(self, frames: Frames) -> Thumbnail:
-        return thumbnail(resize_frame(self.frame, frames.size, frames.resize), frames.ignore)
 
 
 @dataclass(frozen=True)
@@ -69,10 +61,13 @@ class Labelled:
         """Those that are learnt from the start."""
         return [each for each in self.examples if each.name not in self.held_out]
 
-    def others(self, frames: Frames, numbers: Sequence[int]) -> list[int]:
+    def held_out_copies(self) -> list[list[Example]]:
+        return [[each for each in self.examples if each.name == name] for name in self.held_out]
+
+    def others(self, frames: FrameStore, numbers: Sequence[int]) -> list[int]:
         """Those of the frames that need pseudo-labels, because most of their pixels have no true ones."""
         whole = {each.name for each in self.examples if each.coverage > 0.5}
-        return [number for number in numbers if frames.paths[number].name not in whole]
+        return [number for number in numbers if frames.names[number] not in whole]
 
 
 def digest_of(examples: Sequence[Example]) -> str:

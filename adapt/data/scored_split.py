@@ -5,11 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from urma.adapt.data.copies import Thumbnail, first_copy, thumbnail
-from urma.adapt.data.frames import Frames
-from urma.adapt.data.target import Footage
+from torch import Tensor
+
+from urma.adapt.data.copies import first_copy, thumbnail
+from urma.adapt.data.files import FrameFiles
+from urma.adapt.data.frames import FrameStore
 from urma.data.datasets import City
 from urma.data.folders import SPLITS, find_frames
+from urma.data.images import read_frame
 from urma.data.layouts import layouts_of
 from urma.errors import InputError
 from urma.system.prefetch import prefetch
@@ -25,8 +28,8 @@ class ScoredSplit:
     label_folders: list[Path]
 
     @classmethod
-    def beside(cls, footage: Footage) -> "ScoredSplit":
-        cities = [*footage.cities, *(city for one in footage.images for city in _around(Path(one).resolve()))]
+    def beside(cls, files: FrameFiles) -> "ScoredSplit":
+        cities = [*files.cities, *(city for one in files.images for city in _around(Path(one).resolve()))]
         images, labels = (
             sorted({one for city in cities if city.layout.scoring for one in city.folders(kind, "test")})
             for kind in ("images", "labels")
@@ -41,17 +44,16 @@ class ScoredSplit:
         if any(map(path.resolve().is_relative_to, self.label_folders)):
             raise InputError(f"{path} is among the test split's labels. {_WHY} Label training frames.")
 
-    def refuse_copies(self, labelled: Mapping[str, Thumbnail], like: Frames) -> None:
-        """`labelled` are by the label's name, and were made from frames read as `like` reads them."""
-        tests = Frames(self.frames, like.size, like.resize)
+    def refuse_copies(self, labelled: Mapping[str, Tensor], like: FrameStore) -> None:
+        """`labelled` are by the label's name, and are thumbnails for `like`."""
         names, thumbnails = list(labelled), list(labelled.values())
 
-        def twin(number: int) -> int | None:
+        def twin(path: Path) -> int | None:
             with suppress(InputError):  # bench will name it
-                return first_copy(thumbnail(tests.read(number), like.ignore), thumbnails)
+                return first_copy(thumbnail(read_frame(path), like), thumbnails)
             return None
 
-        twins = track(prefetch(twin, range(len(tests))), "Checking the test split", len(tests))
+        twins = track(prefetch(twin, self.frames), "Checking the test split", len(self.frames))
         if found := [
             (names[at], path) for at, path in zip(twins, self.frames, strict=True) if at is not None
         ]:

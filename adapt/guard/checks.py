@@ -1,30 +1,34 @@
-"""Watching a run on frames kept out of training, and keeping its best checkpoint."""
+"""Rating checkpoints on frames that are kept out of training, and keeping the best."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from urma.adapt.data.frames import Frames
-from urma.adapt.engine import distributed
-from urma.adapt.engine.devices import Compute
+from urma.adapt.compute import distributed
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.data.labelled import Example
+from urma.adapt.guard import signs
 from urma.adapt.guard.choice import Check, Evidence, choose
-from urma.adapt.guard.separability import separability
-from urma.adapt.guard.signs import Masks, label, observe, shares, stability
-from urma.adapt.models.model import Model
+from urma.adapt.guard.held_out import count_unseen, judged_frames
+from urma.adapt.guard.separability import principal_components, separability
+from urma.adapt.inference.agreement import class_iou, confusion
+from urma.adapt.inference.predictor import Predictor
+from urma.adapt.inference.reference import Features
+from urma.adapt.models.model import Model, resized
 from urma.adapt.state.cache import Cache
-from urma.data.classes import IGNORE
+from urma.adapt.teachers import Teacher
 from urma.data.datasets import Pair
-from urma.data.images import Labels, Size, resize_frame, resize_labels
-from urma.metrics.scores import Confusion, class_iou, confusion, mean_iou
+from urma.data.images import Frame, Labels, Size
+from urma.data.spot_checks import spread
+from urma.metrics import scores
 from urma.system.prefetch import prefetch
-from urma.system.progress import track
 
-_LEAST_SHARE = 2e-4  # of the pseudo-labels' pixels, for a class to count in agreement
+_LEAST_SHARE = 2e-4  # of the teacher's pixels, for a class to count in agreement
 
 Watcher = Callable[[int | None, Model], object]
 
@@ -34,68 +38,118 @@ class Basis(NamedTuple):
 
     numbers: list[int]  # the judged frames
     classes: int
-    labels: Labels  # N×H×W, their cleaned pseudo-labels
-    features: Tensor | None = None  # N×rows×columns×D, from the frozen judge
+    labels: Tensor  # N×h×w, the teacher's
+    contrast: Tensor
+    components: Tensor | None = None  # of DINOv2's features
 
 
-def measure(step: int | None, masks: Sequence[Masks], basis: Basis) -> Check:
+def gather_evidence(
+    model: Predictor,
+    teacher: Teacher,
+    frames: FrameStore,
+    split: tuple[Sequence[int], Sequence[int]],
+    judge: Features | None,
+    cache: Cache,
+) -> tuple[Evidence, Basis]:
+    """`model` is the teacher's own network, and `split` the frames for training and those held out."""
+    numbers, classes, send = judged_frames(*split), len(model.model.classes), frames.compute.send
+
+    def label(batch: Sequence[int]) -> Tensor:
+        probabilities = resized(teacher(batch, frames.pixels(batch)), frames.size[::-1])
+        return signs.subsampled(frames.blanked(probabilities.max(1).indices.byte()))
+
+    def familiarity() -> float:
+        batches = map(frames.pixels, frames.batches(spread(frames.numbers, signs.SAMPLE)))
+        return signs.familiarity(
+            torch.cat([signs.observe(model, frames, each, False) for each in batches]), classes
+        )
+
+    found = (cache / "judged").each(frames.batches(numbers), label, "Labelling the held-out frames")
+    labels = torch.cat([send(each) for _, each in found])
+    contrast = torch.cat([signs.contrasts(frames.pixels(batch)) for batch in frames.batches(numbers)])
+    components = principal_components(judge(numbers)) if judge else None
+    evidence = Evidence(
+        count_unseen(frames, *split), signs.shares(labels, classes), cache.once("familiarity", familiarity)
+    )
+    return evidence, Basis(numbers, classes, labels, contrast, components)
+
+
+def measure(step: int | None, masks: Tensor, basis: Basis) -> Check:
     """A checkpoint's signs, from nothing but its masks, so that stored masks can be rated again."""
-    labels = np.stack([each[0] for each in masks])  # perhaps at another size than the basis has
-    against = np.sum([_against(*pair, basis.classes) for pair in zip(basis.labels, labels, strict=True)], 0)
-    check = Check(step, agreement(against), stability(masks, basis.classes), shares(labels, basis.classes))
-    if basis.features is None:
-        return check
-    return check._replace(separability=separability(labels, basis.features, basis.classes))
+    labels, classes = masks[:, 0], basis.classes  # perhaps at another size than the basis has
+    alike = F.interpolate(labels[:, None], basis.labels.shape[1:], mode="nearest-exact")[:, 0]
+    to_teacher = confusion(basis.labels, alike, classes).cpu()
+    return Check(
+        step,
+        agreement(to_teacher.sum(0)),
+        signs.stability(masks, classes),
+        signs.shares(labels, classes),
+        separability=None if basis.components is None else separability(labels, basis.components, classes),
+        edges=signs.edge_fit(labels, basis.contrast),
+        to_teacher=to_teacher,
+    )
 
 
-def _against(fixed: Labels, labels: Labels, classes: int) -> Confusion:
-    labels = resize_labels(labels, Size.of(fixed))
-    return confusion(np.where(labels == IGNORE, labels, fixed), labels, classes)
+def agreement(matrix: Tensor) -> float:
+    """Mean IoU over the classes that the teacher's labels have, which are the same for every checkpoint."""
+    return float(class_iou(matrix)[matrix.sum(1) >= _LEAST_SHARE * matrix.sum()].nan_to_num(0).mean())
 
 
 @dataclass
 class Guard:
-    frames: Frames
     evidence: Evidence
     basis: Basis
-    validation: Sequence[Pair]
-    compute: Compute
-    cache: Cache
+    validation: Sequence[Pair] = ()
+    held_out: Sequence[Sequence[Example]] = ()  # labelled frames, each with its copies
     watcher: Watcher | None = None
     checks: list[Check] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
 
-    def check(self, step: int | None, model: Model) -> Check:
-        """Rate the model after `step` steps. None stands for the source model."""
-        cache = self.cache / f"check-{step}"
-        check = measure(step, self._observe(model, step, cache / "masks"), self.basis)
-        check = check._replace(validation=self._validate(model, cache / "validation"))
-        self.checks.append(check)
+    def check(self, step: int | None, model: Predictor, frames: FrameStore, cache: Cache) -> Check:
+        """Rate the model after `step` steps, on frames at its size. None stands for the source model."""
+        title = "Rating the source model" if step is None else f"Rating step {step}"
+        found = (cache / f"masks-{step}").each(
+            frames.batches(self.basis.numbers),
+            lambda batch: signs.observe(model, frames, frames.pixels(batch)),
+            title,
+        )
+        check = measure(step, torch.cat([frames.compute.send(masks) for _, masks in found]), self.basis)
+        validation = (
+            cache.once(f"validation-{step}", lambda: self._validate(model, frames.size))
+            if self.validation
+            else None
+        )
+        self.checks.append(
+            check := check._replace(validation=validation, to_labels=self.score(model, frames.size))
+        )
         if choose(self.checks, self.evidence) is check:
-            self.best = {key: value.to("cpu", copy=True) for key, value in model.state_dict().items()}
-        if self.watcher and distributed.leads():
-            self.watcher(step, model)
+            self.best = {key: value.clone() for key, value in model.model.state_dict().items()}
+        if self.watcher and distributed.is_leader():
+            self.watcher(step, model.model)
         return check
 
-    def _observe(self, model: Model, step: int | None, cache: Cache) -> list[Masks]:
-        def look(numbers: list[int]) -> Iterator[Tensor]:
-            masks = observe(model, self.frames, numbers, self.compute)
-            title = "Rating the source model" if step is None else f"Rating step {step}"
-            return map(torch.from_numpy, track(masks, title, len(numbers)))
+    def score(self, model: Predictor, size: Size) -> Tensor | None:
+        """A confusion matrix for each held-out labelled frame."""
+        pairs = [[(each.frame, each.labels) for each in copies] for copies in self.held_out]
+        if not pairs:
+            return None
+        return distributed.from_leader(
+            lambda: torch.tensor(np.array([_matrix(model, size, each) for each in pairs]))
+        )
 
-        return [masks.numpy() for masks in cache.each(self.basis.numbers, look).values()]
+    def state(self) -> dict[str, Any]:
+        return {"checks": [check._asdict() for check in self.checks], "best": self.best}
 
-    def _validate(self, model: Model, cache: Cache) -> float | None:
-        def score(numbers: list[int]) -> Iterator[Tensor]:
-            for frame, truth in prefetch(lambda number: self.validation[number].read(model.classes), numbers):
-                [labels] = label(model, [resize_frame(frame, self.frames.size, model.resize)], self.compute)
-                yield torch.from_numpy(confusion(truth.labels, labels, len(model.classes)))
+    def restore(self, state: dict[str, Any]) -> None:
+        self.checks, self.best = [Check(**each) for each in state["checks"]], state["best"]
 
-        matrices = cache.each(range(len(self.validation)), score).values()
-        return mean_iou(np.sum([matrix.numpy() for matrix in matrices], 0)) if matrices else None
+    def _validate(self, model: Predictor, size: Size) -> float | None:
+        read = prefetch(lambda pair: pair.read(model.model.classes), self.validation)
+        return scores.mean_iou(_matrix(model, size, ((frame, truth.labels) for frame, truth in read)))
 
 
-def agreement(matrix: Confusion) -> float:
-    """Mean IoU over the classes that the pseudo-labels have, which are the same for every checkpoint."""
-    counted = matrix.sum(1) >= _LEAST_SHARE * matrix.sum()
-    return fmean(score or 0 for score, counts in zip(class_iou(matrix), counted, strict=True) if counts)
+def _matrix(model: Predictor, size: Size, pairs: Iterable[tuple[Frame, Labels]]) -> scores.Confusion:
+    classes = len(model.model.classes)
+    return np.sum(
+        [scores.confusion(labels, model.segment(frame, size), classes) for frame, labels in pairs], 0
+    )

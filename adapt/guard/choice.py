@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 LEAST_FAMILIARITY = 0.55
 _LEAST_AGREEMENT = 0.7  # of the source model's. Classes that have traded places still separate well
 
@@ -28,6 +30,9 @@ class Check(NamedTuple):
     shares: list[float]
     validation: float | None = None
     separability: float | None = None
+    edges: float | None = None
+    to_teacher: Tensor | None = None  # a confusion matrix for each judged frame
+    to_labels: Tensor | None = None  # and for each labelled frame that is held out
 
     @property
     def margins(self) -> Margins:
@@ -56,9 +61,9 @@ class Check(NamedTuple):
 
     def signs(self) -> dict[str, Any]:
         known = {
-            name: value for name, value in self._asdict().items() if name != "step" and value is not None
+            name: value for name, value in self._asdict().items() if isinstance(value, float | int | list)
         }
-        return known | {"rating": self.rating}
+        return known | {"step": self.step, "rating": self.rating}
 
     def _drifted(self, source: "Check") -> bool:
         """Agreement can only speak against a checkpoint, since the labels are the ones that it learnt."""
@@ -73,8 +78,12 @@ class Evidence(NamedTuple):
     familiarity: float
 
     @property
+    def is_familiar(self) -> bool:
+        return self.familiarity >= LEAST_FAMILIARITY
+
+    @property
     def suffices(self) -> bool:
-        return self.frames > 0 and self.familiarity >= LEAST_FAMILIARITY
+        return self.frames > 0 and self.is_familiar
 
 
 def choose(checks: Sequence[Check], evidence: Evidence) -> Check:

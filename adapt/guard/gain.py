@@ -12,6 +12,8 @@ from urma.metrics.scores import Confusion
 CONFIDENCE = 95  # percent
 # Student's t for that, from 1 degree of freedom up. More take the last, which is a little too wide.
 _T = 12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2, 2.18, 2.16, 2.14, 2.13
+_ALIKE = 1.5  # mIoU
+_FEWEST_FRAMES, _MOST_FRAMES = 10, 200
 
 
 class Gain(NamedTuple):
@@ -44,6 +46,14 @@ def gain_between(before: Sequence[Confusion], after: Sequence[Confusion]) -> Gai
     return Gain(
         first, second, second - first, (max(0, second - reach) - first, min(100, second + reach) - first)
     )
+
+
+def frames_to_settle(before: Sequence[Confusion], after: Sequence[Confusion]) -> int:
+    """About how many labelled frames would tell the two models apart, or show that they are alike."""
+    gain = gain_between(before, after)
+    low, high = gain.interval or (-100, 100)
+    wanted = len(before) * ((high - low) / 2 / max(abs(gain.gain), _ALIKE)) ** 2
+    return min(_MOST_FRAMES, 5 * math.ceil(max(wanted, len(before) + 1, _FEWEST_FRAMES) / 5))
 
 
 def labelled_miou(matrix: NDArray[np.int64]) -> float:

@@ -1,17 +1,14 @@
-"""How well a model's classes separate in a frozen judge's features.
+"""How well a model's classes separate in frozen DINOv2 features.
 
 Right labels follow what things look like, so a linear layer that learns them on some frames repeats them on
 another. Mistakes mostly do not. No frame is scored by a layer that saw its labels.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from urma.data.classes import IGNORE
-from urma.data.images import Labels
-from urma.metrics.scores import class_iou, confusion
+from urma.adapt.inference.agreement import class_iou, confusion
 
 _COMPONENTS = 96
 _PENALTY = 0.3
@@ -19,38 +16,34 @@ _BALANCE = 0.6  # 0 weighs classes by their size, and 1 alike
 _LEAST_SHARE = 1e-3  # a rarer class is weighed as if it had this
 
 
-@torch.no_grad()
-def separability(labels: Labels, features: Tensor, classes: int) -> float:
-    """The mean IoU of N×H×W labels with their leave-one-frame-out fit from N×rows×columns×D features.
+def principal_components(features: Tensor) -> Tensor:
+    """Of N×rows×columns×D features. One more is constant, and too large for the penalty to hold."""
+    flat = features.flatten(0, 2).float()
+    std, mean = torch.std_mean(flat, 0, correction=0)
+    flat = (flat - mean) / std.clamp(min=1e-3)
+    axes = torch.linalg.eigh((flat.T @ flat).cpu().double()).eigenvectors[:, -_COMPONENTS:].to(flat)
+    return F.pad(flat @ axes, (0, 1), value=10.0).unflatten(0, features.shape[:3])
+
+
+def separability(labels: Tensor, components: Tensor, classes: int) -> float:
+    """The mean IoU of N×H×W labels with their leave-one-frame-out fit.
 
     An absent class counts as 0. So losing a class that was only noise costs nothing, and losing a real one
     costs its IoU.
     """
-    grid = features.shape[1], features.shape[2]
-    present = np.setdiff1d(labels, [IGNORE])
+    grid, present = (
+        components.shape[1:3],
+        labels.flatten().bincount(minlength=classes)[:classes].nonzero()[:, 0],
+    )
     if not len(present):
         return 0.0
-    fractions = torch.stack([_fractions(each, present, grid) for each in labels])
-    matrix = np.zeros((classes, classes), np.int64)
-    for own, scores in zip(labels, _cross_fitted(_principal(features), fractions), strict=True):
-        fitted = F.interpolate(scores.view(1, *grid, -1).permute(0, 3, 1, 2), own.shape, mode="bilinear")
-        matrix += confusion(own, present[fitted[0].max(0).indices.numpy()].astype(np.uint8), classes)
-    return sum(score or 0 for score in class_iou(matrix)) / classes
-
-
-def _fractions(labels: Labels, present: Labels, grid: tuple[int, int]) -> Tensor:
-    """Patches×classes: how much of each patch each class covers."""
-    inside = torch.from_numpy(labels == present[:, None, None]).float()
-    return F.adaptive_avg_pool2d(inside, grid).flatten(1).T
-
-
-def _principal(features: Tensor) -> Tensor:
-    """N×patches×components, with a last one that is constant, and too large for the penalty to hold."""
-    flat = features.flatten(0, 2).float()
-    std, mean = torch.std_mean(flat, 0, correction=0)
-    flat = (flat - mean) / std.clamp(min=1e-3)
-    axes = torch.linalg.eigh((flat.T @ flat).double()).eigenvectors[:, -_COMPONENTS:].float()
-    return F.pad(flat @ axes, (0, 1), value=10.0).unflatten(0, (len(features), -1))
+    masks = (each[:, None] == present.view(-1, 1, 1) for each in labels.split(8))
+    fractions = torch.cat([F.adaptive_avg_pool2d(each.float(), (*grid,)) for each in masks]).flatten(2).mT
+    scores = _cross_fitted(components.flatten(1, 2), fractions).unflatten(1, grid).permute(0, 3, 1, 2)
+    fitted = [
+        F.interpolate(each, labels.shape[1:], mode="bilinear").max(1).indices for each in scores.split(8)
+    ]
+    return float(class_iou(confusion(labels, present[torch.cat(fitted)], classes).sum(0)).nansum() / classes)
 
 
 def _cross_fitted(inputs: Tensor, fractions: Tensor) -> Tensor:
@@ -58,5 +51,5 @@ def _cross_fitted(inputs: Tensor, fractions: Tensor) -> Tensor:
     weighted = fractions * fractions.mean((0, 1)).clamp(min=_LEAST_SHARE) ** -_BALANCE
     weights = weighted.sum(-1, keepdim=True)
     grams, moments = (inputs * weights).mT @ inputs, inputs.mT @ weighted
-    ridge = _PENALTY * weights.sum() * torch.eye(inputs.shape[-1])
+    ridge = _PENALTY * weights.sum() * torch.eye(inputs.shape[-1], device=inputs.device)
     return inputs @ torch.linalg.solve(grams.sum(0) - grams + ridge, moments.sum(0) - moments)

@@ -1,86 +1,82 @@
 """What can be seen of a model's quality in its own masks."""
 
 import math
-from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
 
-from urma.adapt.data.frames import Frames
-from urma.adapt.engine.devices import Compute
-from urma.adapt.models.model import Model, as_pixels
+from urma.adapt.data.augmentation import view
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.inference.agreement import class_iou, confusion
+from urma.adapt.inference.predictor import Predictor
 from urma.data.classes import IGNORE
-from urma.data.images import Frame, Labels, Size
-from urma.metrics.scores import Confusion, class_iou, confusion
-from urma.system.prefetch import prefetch
 
 SAMPLE = 12  # frames, for a sign that needs none kept out of training
-_ZOOM = 1.25
+_BOX = (
+    0.0,
+    0.0,
+    -0.8,
+    0.8,
+)  # the middle, mirrored. It keeps the frame's size, since some networks take no other
 _TINT = 0.8, 0.7, 0.9  # a gamma for each channel
 _MASK_PIXELS = 60_000  # about as many as a sign needs of a frame
-
-# 3×H×W for a frame: its labels, those labels mirrored and zoomed, and the labels of a mirrored, zoomed and
-# tinted copy of the frame. The first two hold IGNORE where the run ignores the frame.
-Masks = NDArray[np.uint8]
+_AROUND = 9  # pixels of a mask, across which contrast is compared
 
 
-def observe(
-    model: Model,
-    frames: Frames,
-    numbers: Sequence[int],
-    compute: Compute,
-    tint: tuple[float, float, float] = _TINT,
-) -> Iterator[Masks]:
-    for frame in prefetch(frames.read, numbers):
-        changed = 255 * (_zoomed(frame, Image.Resampling.BILINEAR) / 255) ** tint
-        labels, other = label(model, [frame, changed.round().astype(np.uint8)], compute)
-        labels = without_ignored(labels, frames)
-        yield subsampled(np.stack([labels, _zoomed(labels, Image.Resampling.NEAREST), other]))
+def observe(model: Predictor, frames: FrameStore, pixels: Tensor, tint: bool = True) -> Tensor:
+    """N×3×h×w masks: the labels, those labels mirrored and zoomed, and the labels of frames so changed.
+
+    The first two hold IGNORE where the run ignores the frames.
+    """
+    box, channels = pixels.new_tensor([_BOX]), pixels.shape[1]
+    gammas = pixels.new_tensor([_TINT[at % 3] if tint else 1 for at in range(channels)]).view(-1, 1, 1)
+    labels = frames.blanked(model.labels(pixels))
+    changed = model.labels(255 * (view(pixels, box).clamp(min=0) / 255) ** gammas)
+    return subsampled(torch.stack([labels, view(labels[:, None], box, "nearest")[:, 0].byte(), changed], 1))
 
 
-def stability(masks: Sequence[Masks], classes: int) -> float:
+def subsampled(maps: Tensor) -> Tensor:
+    stride = max(1, round(math.sqrt(math.prod(maps.shape[-2:]) / _MASK_PIXELS)))
+    return maps[..., stride // 2 :: stride, stride // 2 :: stride].contiguous()
+
+
+def stability(masks: Tensor, classes: int) -> float:
     """Mean IoU under that change. An absent class is 0, so saying one thing everywhere scores least."""
-    return sum(score or 0 for score in class_iou(_consistency(masks, classes))) / classes
+    return float(class_iou(_consistency(masks, classes)).nansum() / classes)
 
 
-def shares(labels: Labels, classes: int) -> list[float]:
-    """Of the pixels, by class, in percent."""
-    pixels = np.bincount(labels[labels != IGNORE], minlength=classes)
-    return (100 * pixels / max(1, pixels.sum())).tolist()
-
-
-def familiarity(model: Model, frames: Frames, numbers: Sequence[int], compute: Compute) -> float:
-    """Cohen's kappa of the labels under mirroring and zoom, which is low where a model only guesses."""
-    counts = _consistency([*observe(model, frames, numbers, compute, tint=(1, 1, 1))], len(model.classes))
-    joint = counts / max(1, counts.sum())
+def familiarity(masks: Tensor, classes: int) -> float:
+    """Cohen's kappa under that change, which is low where a model only guesses."""
+    counts = _consistency(masks, classes).double()
+    joint = counts / counts.sum().clamp(min=1)
     chance = joint.sum(0) @ joint.sum(1)
     return float((joint.trace() - chance) / (1 - chance)) if chance < 1 else 0.0
 
 
-@torch.no_grad()
-def label(model: Model, frames: Sequence[Frame], compute: Compute) -> Labels:
-    with compute.autocast():
-        return model(compute.put(as_pixels(frames))).max(1).indices.byte().cpu().numpy()
+def shares(labels: Tensor, classes: int) -> list[float]:
+    """Of the pixels, by class, in percent."""
+    pixels = labels.flatten().bincount(minlength=classes)[:classes].double()
+    return (100 * pixels / pixels.sum().clamp(min=1)).tolist()
 
 
-def without_ignored(labels: Labels, frames: Frames) -> Labels:
-    return labels if frames.ignore is None else np.where(frames.ignore, np.uint8(IGNORE), labels)
+def contrasts(pixels: Tensor) -> Tensor:
+    """N×2×h×w: how each pixel differs from the next one down and across, against what is usual around it."""
+    small = subsampled(F.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False))
+    steps = torch.stack([(small.roll(-1, axis) - small).abs().mean(1) for axis in (2, 3)], 1)
+    steps[:, 0, -1], steps[:, 1, :, -1] = 0, 0
+    usual = F.avg_pool2d(steps.mean(1, keepdim=True), _AROUND, 1, _AROUND // 2, count_include_pad=False)
+    return steps / (usual + 0.5)
 
 
-def subsampled(labels: Labels) -> Labels:
-    stride = max(1, round(math.sqrt(math.prod(labels.shape[-2:]) / _MASK_PIXELS)))
-    return labels[..., stride // 2 :: stride, stride // 2 :: stride].copy()
+def edge_fit(labels: Tensor, contrast: Tensor) -> float:
+    """The contrast along the labels' borders, over that of the whole frames. Borders drawn blindly get 1."""
+    labels = F.interpolate(labels[:, None], contrast.shape[-2:], mode="nearest-exact")
+    others = torch.cat([labels.roll(-1, axis) for axis in (2, 3)], 1)
+    borders = (labels != others) & (labels != IGNORE) & (others != IGNORE)
+    borders[:, 0, -1], borders[:, 1, :, -1] = False, False
+    return float((contrast * borders).sum() / (borders.sum() * contrast.mean()).clamp(min=1e-6))
 
 
-def _consistency(masks: Sequence[Masks], classes: int) -> Confusion:
-    return np.sum([confusion(expected, found, classes) for _, expected, found in masks], 0)
-
-
-def _zoomed(image: Labels, resample: Image.Resampling) -> Labels:
-    """The middle, mirrored, at the same size, since some networks take no other."""
-    size = Size.of(image)
-    left, top = (side * (1 - 1 / _ZOOM) / 2 for side in size)
-    box = left, top, size.width - left, size.height - top
-    return np.asarray(Image.fromarray(image).resize(size, resample, box))[:, ::-1]
+def _consistency(masks: Tensor, classes: int) -> Tensor:
+    return confusion(masks[:, 1], masks[:, 2], classes).sum(0)

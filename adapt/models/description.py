@@ -4,9 +4,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from urma.adapt.methods.batch_norm import norms
 from urma.adapt.models.dry_run import fit
-from urma.adapt.models.model import load_model
+from urma.adapt.models.model import load_model, norms
 from urma.adapt.models.onnx_graph import read_proto
 from urma.adapt.models.onnx_network import OnnxNetwork
 from urma.data.images import Size

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from urma.adapt.models import families, huggingface
+from urma.adapt.models import dinov2, families, huggingface
 from urma.adapt.models.checkpoints import Weights, flush_tiny_weights, load_weights, read_weights, under
 from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.copying import copied
@@ -198,6 +198,8 @@ def _build(file: ModelFile, widths: tuple[int, ...]) -> tuple[nn.Module, str, di
         if (branches := file.arguments.get("branches", 4)) not in range(1, len(DILATIONS) + 1):
             raise InputError(f"{file.path} has branches = {branches!r}. Write a number from 1 to 4.")
         return DeepLabV2(file.build, classes, int(branches)), file.build, {}
+    if file.build == dinov2.BUILD:
+        return dinov2.build_segmenter(file, classes), dinov2.name_of(file.arguments), {}
     if depths := depths_of(file.build):
         check_keys(file.arguments, [], file.path)
         return SmallResNet(depths, classes), file.build, {}
@@ -214,6 +216,10 @@ def _build(file: ModelFile, widths: tuple[int, ...]) -> tuple[nn.Module, str, di
 def bare_network(model: Model) -> nn.Module:
     """Built anew, as its own code makes it."""
     return _build(model.file, model.widths)[0]
+
+
+def norms(module: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
 
 
 def as_pixels(frames: Sequence[Frame]) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from urma.adapt.models import hub
+from urma.adapt.models import dinov2, hub
 from urma.adapt.models.checkpoints import Weights, load_weights, read_weights, under
 from urma.adapt.models.model import Model, load_source, trial_pixels
 from urma.adapt.models.model_file import IMAGENET, ModelFile, read_model_file
@@ -17,7 +17,10 @@ from urma.data.images import MIN_SIDE, Size
 from urma.errors import InputError, UsageError, listing
 
 BACKBONE = "timm/resnet18.a1_in1k"
-_NAMES = "A name gives the blocks in each of three or four stages, from resnet18-011 to resnet18-2222."
+_NAMES = (
+    "The names are dinov2-small, dinov2-base, and resnet18-011 to resnet18-2222, "
+    "whose digits are the blocks in each of three or four stages."
+)
 # Each student with its share of the teacher's width and height. A rung costs about 3/4 of the one before.
 _LADDER = (
     ("resnet18-2222", 1.0),
@@ -53,14 +56,18 @@ def _scaled(size: Size, scale: float) -> Size:
 
 
 def is_student_name(name: str) -> bool:
-    return depths_of(name) is not None
+    return name in dinov2.SHAPES or depths_of(name) is not None
 
 
-def build_student(name: str, classes: Classes, teacher: Model | None, pretrained: bool) -> Model:
+def build_student(
+    name: str, classes: Classes, teacher: Model | None, pretrained: bool, size: Size | None = None
+) -> Model:
     """Its backbone starts from the teacher's where that fits, or else from ImageNet's if `pretrained`."""
     if not is_student_name(name):
         raise UsageError(f"Unknown student '{name}'. {_NAMES}")
     own = replace(IMAGENET, resize=teacher.resize) if teacher else IMAGENET
+    if shape := dinov2.SHAPES.get(name):
+        return _on_dinov2(shape, classes, teacher, size)
     file = ModelFile(Path(name), name, _listed(classes, teacher), "head", input=own)
     wanted = Model(file).network.get_submodule("backbone").state_dict()
     weights = teacher and _fitting(wanted, teacher.network.state_dict())
@@ -76,8 +83,34 @@ def build_student(name: str, classes: Classes, teacher: Model | None, pretrained
     return student
 
 
-def load_student(name: str, teacher: Model) -> Model:
-    """The student of this name, or else the model at this path, whose file may lack weights."""
+def dinov2_student(teacher: Model, size: Size, folder: Path) -> Model:
+    """The DINOv2 in this folder with a new head, for frames of `size`."""
+    backbone = dinov2.load_dinov2(folder)
+    student = _on_dinov2(backbone.shape, teacher.classes, teacher, size)
+    student.network.get_submodule("backbone").load_state_dict(backbone.state_dict())
+    return student
+
+
+def _on_dinov2(shape: dinov2.Shape, classes: Classes, teacher: Model | None, size: Size | None) -> Model:
+    arguments = {"zoom": shape.zoom_for(size) if size else 1.0, **vars(shape)}
+    listed = _listed(classes, teacher)
+    student = Model(
+        ModelFile(Path(dinov2.BUILD), dinov2.BUILD, listed, "head", arguments=arguments, input=IMAGENET)
+    )
+    student.classes = classes
+    return student
+
+
+def load_student(name: str, teacher: Model, size: Size, reference: str = "none") -> Model:
+    """The student of this name, or else the model at this path, whose file may lack weights.
+
+    A DINOv2 starts from the `reference` where that is a folder with one of its size.
+    """
+    if name in dinov2.SHAPES:
+        folder = Path(reference).expanduser()
+        if not (folder.is_dir() and dinov2.load_dinov2(folder).shape == dinov2.SHAPES[name]):
+            folder = dinov2.find_files(dinov2.PUBLISHED[name], "--reference")
+        return dinov2_student(teacher, size, folder)
     if is_student_name(name):
         return build_student(name, teacher.classes, teacher, pretrained=True)
     if not (path := Path(name)).exists() and not is_hub_name(path):

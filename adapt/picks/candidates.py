@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
 
-from urma.adapt.data.frames import spread
 from urma.data.datasets import City
 from urma.data.folders import is_video, subfolder
 from urma.data.images import Frame, read_frame
+from urma.data.spot_checks import spread
 from urma.data.video import describe_video, read_video
 from urma.errors import InputError
 from urma.system.progress import log

@@ -7,9 +7,9 @@ from typing import Any
 
 from urma.adapt.picks import cvat
 from urma.adapt.picks.candidates import Candidate
-from urma.adapt.sheets import grid, overlay
 from urma.data.classes import Classes
 from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels, write_image
+from urma.data.sheets import grid, overlay
 from urma.errors import InputError
 from urma.runs.folder import Run
 from urma.system.files import check_format, read_json, write_bytes, write_json

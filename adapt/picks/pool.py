@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from urma.adapt.data.frames import spread
-from urma.adapt.data.target import Footage
-from urma.adapt.guard.signs import shares
-from urma.adapt.methods.pseudo_labels import path_of, read_stored
-from urma.adapt.models.model import Model
+from urma.adapt.data.files import FrameFiles
+from urma.adapt.inference.predictor import Predictor
 from urma.adapt.picks import candidates
 from urma.adapt.picks.candidates import Candidate
 from urma.adapt.picks.folder import picked_images
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
+from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import Frame, Labels, read_frame
+from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.runs.folder import Run
 from urma.system.progress import track
@@ -29,35 +28,45 @@ _CHOICE = 2  # frames to choose among, for each that is picked
 class Pool:
     """The frames that are looked at. `likeness` numbers them in this order."""
 
-    footage: Footage
+    footage: FrameFiles
+    video_rate: float
+    mask: IgnoreMask | None
     frames: list[Candidate]
     likeness: Likeness
 
-    def choose(self, count: int, run: Run, model: Model) -> list[int]:
+    def choose(self, count: int, run: Run, model: Predictor) -> list[int]:
         among, content = self.content(count, run, model)
         return choose(self.likeness, among, count, content)
 
-    def content(self, count: int, run: Run, model: Model) -> tuple[list[int], Matrix]:
+    def content(self, count: int, run: Run, model: Predictor) -> tuple[list[int], Matrix]:
         """Frames to choose among, and each class's share of each."""
         numbers = _pseudo_labelled(run, self.footage)
         free, wanted = self.likeness.open(), _CHOICE * count
         among = [each for each in free if self.frames[each].path in numbers]
         are_many = len(among) >= min(_SHORTLIST, _MOST_OF * len(free))
         if are_many and len(choose(self.likeness, among, wanted)) == wanted:
-            masks = (read_stored(run.pseudo_label_folder, numbers[self.frames[each].path]) for each in among)
+            masks = (read_frame(run.pseudo_label(numbers[self.frames[each].path]))[..., 0] for each in among)
         else:
             among = sorted(choose(self.likeness, free, max(_SHORTLIST, wanted)))
-            frames = candidates.read([self.frames[each] for each in among], self.footage.video_rate)
+            frames = candidates.read([self.frames[each] for each in among], self.video_rate)
             masks = (model.segment(frame, run.size) for frame in track(frames, "Labelling", len(among)))
-        return among, np.array(
-            [shares(self._unmasked(mask), len(model.classes)) for mask in masks], np.float32
-        )
+        return among, np.array([self._shares(mask, len(model.model.classes)) for mask in masks], np.float32)
 
-    def _unmasked(self, labels: Labels) -> Labels:
-        return self.footage.mask.blank(labels) if self.footage.mask else labels
+    def _shares(self, labels: Labels, classes: int) -> Matrix:
+        pixels = np.bincount((self.mask.blank(labels) if self.mask else labels).ravel(), minlength=classes)[
+            :classes
+        ]
+        return 100 * pixels / max(1, pixels.sum())
 
 
-def survey(footage: Footage, folder: Path, labelled: Sequence[Path], learnt: Iterable[Frame] = ()) -> Pool:
+def survey(
+    footage: FrameFiles,
+    video_rate: float,
+    mask: IgnoreMask | None,
+    folder: Path,
+    labelled: Sequence[Path],
+    learnt: Iterable[Frame] = (),
+) -> Pool:
     """The footage less its test frames, set against those in `folder`, `labelled` and `learnt`."""
     paths = candidates.without_test_frames(footage.paths, footage.cities)
     home = folder.absolute()
@@ -69,7 +78,7 @@ def survey(footage: Footage, folder: Path, labelled: Sequence[Path], learnt: Ite
     known |= {path: path.stem for path in earlier if path.is_file()}
     frames, fresh, taken = [], list[Matrix](), list(map(thumbnail, learnt))
     for group in others, known:
-        for candidate, frame in track(candidates.sample(group, footage.video_rate), "Looking at frames"):
+        for candidate, frame in track(candidates.sample(group, video_rate), "Looking at frames"):
             if candidate.stem.casefold() in done:
                 taken.append(thumbnail(frame))
             else:
@@ -80,10 +89,10 @@ def survey(footage: Footage, folder: Path, labelled: Sequence[Path], learnt: Ite
             f"No frame of {footage.name} is left to pick: each is picked, labelled, a near-copy of one that "
             "is, or unreadable. Give other frames, with --images DIR."
         )
-    return Pool(footage, frames, likeness)
+    return Pool(footage, video_rate, mask, frames, likeness)
 
 
-def _pseudo_labelled(run: Run, footage: Footage) -> dict[Path, int]:
+def _pseudo_labelled(run: Run, footage: FrameFiles) -> dict[Path, int]:
     """The number of each image that has a pseudo-label, if these are the run's frames in the run's order.
 
     The frames that the run kept tell that, where its hash would take reading them all.
@@ -98,5 +107,4 @@ def _pseudo_labelled(run: Run, footage: Footage) -> dict[Path, int]:
                 return {}
     except InputError:
         return {}
-    folder = run.pseudo_label_folder
-    return {path: number for number, path in enumerate(paths) if path_of(folder, number).is_file()}
+    return {path: number for number, path in enumerate(paths) if run.pseudo_label(number).is_file()}

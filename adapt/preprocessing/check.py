@@ -2,7 +2,7 @@
 
 import torch
 
-from urma.adapt.data.frames import Frames
+from urma.adapt.data.frames import FrameStore
 from urma.adapt.models.model import Model
 from urma.adapt.preprocessing.candidates import COMMONEST, Candidate, swapped
 from urma.adapt.preprocessing.ranking import Trial, preprocessed, steadiness
@@ -15,7 +15,7 @@ _COLLAPSED, _VARIED = 0.15, 0.6  # nats
 
 
 @torch.no_grad()
-def preprocessing_doubt(model: Model, frames: Frames) -> str | None:
+def preprocessing_doubt(model: Model, frames: FrameStore) -> str | None:
     """Warn, and return the warning, if another [input] suits this fitted model far better than its own."""
     with torch.random.fork_rng(devices=[]):
         trial = Trial.of(model, frames, _FRAMES, _AREA)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from urma.adapt.data.frames import Frames, spread
+from urma.adapt.data.frames import FrameStore
 from urma.adapt.models.model import Model, as_pixels, check_runs
 from urma.adapt.models.model_file import Input
 from urma.adapt.models.onnx_network import OnnxNetwork
@@ -20,6 +20,7 @@ from urma.adapt.preprocessing.candidates import Candidate, Colours
 from urma.adapt.preprocessing.onnx_norms import OnnxNorms
 from urma.adapt.preprocessing.statistics import colours_of, mismatches, seen_in_training
 from urma.data.images import Size, resize_frame
+from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.system.progress import track
 
@@ -45,7 +46,7 @@ class Trial:
     pixels: Tensor
 
     @classmethod
-    def of(cls, model: Model, frames: Frames, count: int, area: int) -> "Trial":
+    def of(cls, model: Model, frames: FrameStore, count: int, area: int) -> "Trial":
         size, shrink = frames.size, math.sqrt(area / math.prod(frames.size))
         if shrink < 1:
             size = Size(*(32 * max(1, round(side * shrink / 32)) for side in size))
@@ -53,7 +54,7 @@ class Trial:
                 check_runs(model, size)
             except InputError:
                 size = frames.size
-        chosen = [resize_frame(frames.read(number), size) for number in spread(range(len(frames)), count)]
+        chosen = [resize_frame(frames.read(number), size) for number in spread(frames.numbers, count)]
         return cls(model, as_pixels(chosen).contiguous().to(model.device))
 
     @cached_property

@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from urma.adapt.preprocessing.ranking import Ranked
-from urma.adapt.sheets import legend, overlay
 from urma.data.classes import Classes
 from urma.data.images import Frame
+from urma.data.sheets import legend, overlay
 
 _CAPTION, _LEAST_WIDTH = 36, 640
 

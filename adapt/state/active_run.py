@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from urma.adapt.engine import distributed
-from urma.adapt.engine.devices import Compute, using_threads
-from urma.adapt.engine.optimisation import DivergedError
-from urma.adapt.state.cache import FORMAT, Cache
+from urma.adapt.compute import distributed
+from urma.adapt.compute.devices import Compute, reusing_memory, using_threads
+from urma.adapt.state.cache import Cache
 from urma.adapt.state.checkpointing import Checkpointer
 from urma.adapt.state.metrics_log import MetricsLogger
 from urma.adapt.state.resume import note_resuming, threads_for
-from urma.adapt.state.signals import StopSignal, catching_signals
+from urma.adapt.state.signals import DivergedError, StopSignal, catching_signals
 from urma.errors import InputError, UnavailableError
 from urma.runs.folder import (
     Run,
@@ -25,6 +24,7 @@ from urma.runs.folder import (
     resume_command,
 )
 from urma.runs.locks import holding
+from urma.runs.migrations import RESUME_FORMAT
 from urma.system.files import StrPath, check_format
 from urma.system.shortages import lacking_memory, lacking_space
 
@@ -46,7 +46,7 @@ class ActiveRun:
         def create() -> Run:
             folder = claim_folder(self.out, name)
             self._stack.enter_context(holding(folder, wait=False))
-            known = {"command": self.command, "resume_format": FORMAT, "processes": distributed.size()}
+            known = {"command": self.command, "resume_format": RESUME_FORMAT, "processes": distributed.size()}
             return create_run(folder, name, **known, **fields)
 
         self.run, self._created = distributed.from_leader(create), True
@@ -54,7 +54,7 @@ class ActiveRun:
 
     def begin(self, run: Run, compute: Compute, accumulate: int, tensorboard: bool) -> None:
         """Take the run back to its last save."""
-        if distributed.anyone(not (run.folder / "run.json").is_file()):
+        if distributed.any_process(not (run.folder / "run.json").is_file()):
             raise InputError(
                 f"Not every process can see {run.folder}. Give an --out that all machines share."
             )
@@ -65,11 +65,20 @@ class ActiveRun:
         if not self._created:
             note_resuming(run, checkpointer.step, compute, accumulate)
         run.record["compute"]["threads"] = compute.describe()["threads"]
-        self.record(accumulate=accumulate, processes=distributed.size(), tensorboard=tensorboard)
-        self.metrics = MetricsLogger(
-            run, tensorboard, 0 if checkpointer.saved_step is None else checkpointer.step + 1
-        )
+        now = {"accumulate": accumulate, "processes": distributed.size(), "tensorboard": tensorboard}
+        self.record(**now, resume_format=RESUME_FORMAT)
+        self.metrics = MetricsLogger(run, tensorboard, checkpointer.step and checkpointer.step + 1)
         self._stack.callback(self.metrics.close)
+
+    def checkpointer_for(self, name: str) -> Checkpointer:
+        """For another network that the run trains on its way."""
+        return Checkpointer(self.checkpointer.run, self._stop, self.started, name)
+
+    def abandon(self) -> None:
+        """Remove a run that this process has just made, and that a check has since refused."""
+        if self._created and self.run and distributed.is_leader():
+            shutil.rmtree(self.run.folder, ignore_errors=True)
+        self.run = None
 
     def record(self, **fields: object) -> None:
         """Add to run.json."""
@@ -77,7 +86,7 @@ class ActiveRun:
         distributed.from_leader(self.checkpointer.run.update)
 
     def finish(self, **fields: object) -> None:
-        self.record(**fields, finished=True, seconds=round(self.checkpointer.seconds, 1))
+        self.record(**fields, finished=True, seconds=round(time.monotonic() - self.checkpointer.started, 1))
         self.cache.discard()
 
     def _find(self, resume: bool) -> Run | None:
@@ -91,7 +100,7 @@ class ActiveRun:
             run = read_run(run.folder)
             if "resume_format" not in run.record:
                 raise InputError(f"{run.folder} is from an urma that saved no state. Start a new run.")
-            check_format(run.record["resume_format"], FORMAT, run.folder / "run.json")
+            check_format(run.record["resume_format"], RESUME_FORMAT, run.folder / "run.json")
         return run
 
     def _way_on(self, *options: object) -> str:
@@ -117,10 +126,9 @@ class ActiveRun:
                 f"larger disk. {self._way_on()}"
             )
         if isinstance(error, DivergedError):
-            return DivergedError(
-                f"{error} That takes a new run. The last good state, "
-                f"of step {self.checkpointer.saved_step or 0}, stays in {self.run.resume_folder}."
-            )
+            step = self.checkpointer.saved_step
+            saved = f" The last good state, of step {step}, stays in {self.run.resume_folder}." * bool(step)
+            return DivergedError(f"{error} That takes a new run.{saved}")
         if distributed.lost(error):
             return UnavailableError(f"Another process of this run has stopped. {self._way_on()}")
         return error
@@ -139,7 +147,7 @@ class ActiveRun:
 
 @contextmanager
 def opening(command: str, out: StrPath | None, resume: bool) -> Iterator[ActiveRun]:
-    with catching_signals() as stop, distributed.joined(), ExitStack() as stack:
+    with catching_signals() as stop, distributed.joined(), reusing_memory(), ExitStack() as stack:
         active = ActiveRun(command, out, stack, stop)
         active.run = distributed.from_leader(lambda: active._find(resume))
         try:

@@ -1,75 +1,82 @@
-"""Saving the training's state often enough that a kill loses little."""
+"""Saving the training's state often enough that a kill loses little, and seldom enough to cost little."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from urma.adapt.engine import distributed
-from urma.adapt.engine.optimisation import Batch
+from urma.adapt.compute import distributed
 from urma.adapt.state.cache import Cache, read_saved, write_saved
 from urma.adapt.state.signals import StopSignal
 from urma.runs.folder import Run
+from urma.runs.migrations import upgraded_state
 
 # Both leave room for the save itself, within a minute and a tenth of the run.
 MOST_SECONDS = 45
 MOST_SHARE = 1 / 12
+LEAST_SECONDS = 10  # of work that is worth a save, which takes a GPU as long as hundreds of steps
 
 State = dict[str, Any]
 
 
-def state_file(run: Run) -> Path:
-    return Cache(run.resume_folder).path("state")
+def state_file(run: Run, name: str = "state") -> Path:
+    return run.resume_folder / f"{name}.pt"
 
 
 class Checkpointer:
-    """Counts the steps. No random state is saved, because each step seeds itself."""
+    """Counts one network's steps. No random state is saved, because each step seeds itself."""
 
-    def __init__(self, run: Run, stop: StopSignal, started: float) -> None:
-        self.run, self.stop, self.path = run, stop, state_file(run)
+    def __init__(self, run: Run, stop: StopSignal, started: float, name: str = "state") -> None:
+        self.run, self.stop, self.path = run, stop, state_file(run, name)
         saved = read_saved(self.path) if self.path.exists() else {}
-        self.saved_step: int | None = saved.get("step")
-        self.step = self.saved_step or 0
+        self.step = self.saved_step = int(saved.get("step", 0))
         self.logged_bytes: int = saved.get("logged_bytes", 0)
+        self.cache = Cache(run.resume_folder / f"after-{name}")  # for what came of the saved steps
         self._restored: State | None = saved.get("state")
-        self._started, self._saved_at = started - saved.get("seconds", 0), time.monotonic()
+        self.started, self._saved_at = started - saved.get("seconds", 0), time.monotonic()
+        if not saved:
+            self.cache.discard()
 
-    @property
-    def seconds(self) -> float:
-        """How long the run has taken, up to the last save of each earlier command."""
-        return time.monotonic() - self._started
+    def keep(self, state: Callable[[], State], restore: Callable[[State], object], steps: int) -> None:
+        """Say what to save of these steps. A resumed run gets back what was saved."""
+        self._state, self._steps, restored, self._restored = state, steps, self._restored, None
+        if restored is not None:
+            restore(upgraded_state(restored))
 
-    def keep(self, state: Callable[[], State], restore: Callable[[State], object]) -> None:
-        """Say what to save. A resumed run gets back what was saved, and a new one saves its start."""
-        self._state, restored, self._restored = state, self._restored, None
-        if restored is None:
+    def begin_step(self) -> None:
+        """From here to the next save or pause, a signal waits for the step to end."""
+        self._began = time.monotonic()
+        if self.step == self.saved_step:
+            self._saved_at = self._began
+        self.stop.unsaved, self.step = True, self.step + 1
+
+    def end_step(self) -> None:
+        now = time.monotonic()
+        slow = (now - self._saved_at) + (now - self._began) > MOST_SECONDS
+        many = self.step - self.saved_step + 1 > MOST_SHARE * self._steps
+        if distributed.any_process(self.stop.asked or slow or (many and self._is_worth_saving())):
             self.save()
-        else:
-            restore(restored)
 
-    def counting(self, batches: Iterable[tuple[int, Batch]]) -> Iterator[tuple[int, Batch]]:
-        """The batches, with a save between them wherever one is due, and after the last."""
-        self._saved_at = time.monotonic()
-        for step, batch in batches:
-            self.stop.unsaved, self.step, began = True, step + 1, time.monotonic()
-            yield step, batch
-            now, unsaved = time.monotonic(), self.step - (self.saved_step or 0)
-            slow = (now - self._saved_at) + (now - began) > MOST_SECONDS
-            if distributed.anyone(
-                self.stop.asked or slow or unsaved + 1 > MOST_SHARE * self.run.record["steps"]
-            ):
-                self.save()
-        self.save()
+    def pause(self) -> None:
+        """Before other work, which a signal stops at once."""
+        if distributed.any_process(self.stop.asked or self._is_worth_saving()):
+            self.save()
+        self.stop.unsaved = False
 
     def save(self) -> None:
-        """Save, unless this step is saved already. Then stop, if anyone was asked to."""
+        """Save, unless this step is saved already. Then stop, if any process was asked to."""
         if self.step != self.saved_step:
-            distributed.from_leader(self._write)
+            state = self._state()
+            distributed.from_leader(lambda: self._write(state))
             self.saved_step, self._saved_at = self.step, time.monotonic()
         self.stop.unsaved = False
-        if distributed.anyone(self.stop.asked):
+        if distributed.any_process(self.stop.asked):
             raise KeyboardInterrupt
 
-    def _write(self) -> None:
-        place = {"step": self.step, "seconds": self.seconds, "logged_bytes": self.run.sync_log()}
-        write_saved(self.path, place | {"state": self._state()})
+    def _is_worth_saving(self) -> bool:
+        return time.monotonic() - self._saved_at >= LEAST_SECONDS
+
+    def _write(self, state: State) -> None:
+        seconds = time.monotonic() - self.started
+        place = {"step": self.step, "seconds": seconds, "logged_bytes": self.run.sync_log()}
+        write_saved(self.path, place | {"state": state})

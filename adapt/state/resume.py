@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from urma.adapt.engine import distributed
-from urma.adapt.engine.devices import Compute, pick_compute, pick_device
+from urma.adapt.compute import distributed
+from urma.adapt.compute.devices import Compute, pick_device
 from urma.adapt.models.checkpoints import weights_hash
 from urma.adapt.models.model import Model
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.settings import check_number, flag
 from urma.adapt.state.cache import Cache, read_saved
-from urma.data.images import Size, parse_size
+from urma.data.images import parse_size
 from urma.errors import InputError, UsageError, listing
 from urma.runs.folder import RUNS, Run
 from urma.system import hardware
@@ -28,9 +28,10 @@ _WAY_OUT = "or leave out --resume to start a new run."
 
 def check_options(run: Run, given: Mapping[str, Any]) -> None:
     """Refuse options that differ from the run's. None is an option that was not given."""
-    recorded = _options(run)
+    recorded = recorded_options(run)
     spelt = {
-        name: str(parse_size(value)) if name == "size" else value for name, value in _known(given).items()
+        name: str(parse_size(value)) if name.endswith("size") and name != "crop_size" else value
+        for name, value in _known(given).items()
     }
     differences = [
         f"  {flag(name)}: {'none' if then is None else then} in the run, {value} now"
@@ -78,18 +79,6 @@ def threads_for(run: Run | None, count: int | None) -> int:
     return torch.get_num_threads()
 
 
-def compute_for(
-    run: Run | None, model: Model, size: Size, device: torch.device, precision: str = "auto"
-) -> Compute:
-    """The run's precision and layout, or else the leader's choice. That is timed, so it may not repeat."""
-    chosen = (
-        run.record["compute"]
-        if run
-        else distributed.from_leader(lambda: vars(pick_compute(model, size, device, precision)))
-    )
-    return Compute(device, chosen["precision"], chosen["channels_last"])
-
-
 def nothing_to_resume(out: StrPath | None) -> InputError:
     where = f"under {RUNS}/" if out is None else f"in {out}"
     return InputError(
@@ -100,13 +89,6 @@ def nothing_to_resume(out: StrPath | None) -> InputError:
 def located(path: StrPath | None) -> str | None:
     """A file or folder as a run records it. What is neither, such as a class set, is a name."""
     return None if path is None else str(Path(path).resolve() if Path(path).exists() else path)
-
-
-def recalled(run: Run | None, name: str, given: Any, default: Any = None) -> Any:
-    """What was given, or else the run's, or else the default."""
-    if given is not None:
-        return given
-    return _options(run).get(name, default) if run else default
 
 
 def model_hashes(model: Model, run: Run | None = None) -> dict[str, str]:
@@ -150,7 +132,7 @@ def check_inputs(run: Run, hashes: Mapping[str, str | None], paths: Sequence[Pat
         for name, value in hashes.items()
         if then.get(name, value) != value
     ]
-    if distributed.anyone(bool(differences)):
+    if distributed.any_process(bool(differences)):
         shown = differences + _changed_files(run, paths) or ["  as another process sees them"]
         raise InputError(
             f"{run.folder} was started with other inputs:", *shown, f"Give the same ones, {_WAY_OUT}"
@@ -172,7 +154,7 @@ def note_resuming(run: Run, step: int, compute: Compute, accumulate: int) -> Non
         log.warning(f"With other {listing(found)}, the weights will differ a little from an unbroken run's.")
 
 
-def _options(run: Run) -> dict[str, Any]:
+def recorded_options(run: Run) -> dict[str, Any]:
     return run.record["settings"] | run.record
 
 
@@ -193,7 +175,7 @@ def _named(paths: Sequence[Path]) -> dict[str, Path]:
 
 def _changed_files(run: Run, paths: Sequence[Path]) -> list[str]:
     try:
-        then = read_saved(Cache(run.resume_folder).path("files"))
+        then = read_saved(run.resume_folder / "files.pt")
     except (InputError, FileNotFoundError):
         return []
     now, created = _sizes(paths), datetime.fromisoformat(run.record["created"])

@@ -1,10 +1,16 @@
-"""Ctrl-C and SIGTERM. They stop a run at once, unless it has training steps to save first."""
+"""What stops a run early. Ctrl-C and SIGTERM do so at once, unless it has training steps to save first."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from urma.errors import CheckError
+
+
+class DivergedError(CheckError):
+    """The loss or a weight is not finite."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from urma.adapt import adapt, train
-from urma.adapt.engine.devices import pick_device
+from urma.adapt.compute.devices import pick_device
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import check_number
 from urma.benchmarks.bench import bench

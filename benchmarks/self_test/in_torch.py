@@ -5,17 +5,20 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from urma.adapt.engine.devices import Compute, pick_compute, pick_device
-from urma.adapt.engine.losses import label_loss
-from urma.adapt.engine.optimisation import Batch, OptimiserWrapper, Share
+from urma.adapt.compute.devices import Compute, pick_device
+from urma.adapt.compute.graphs import replayed
+from urma.adapt.data.targets import Targets, hard_targets
+from urma.adapt.inference.predictor import Predictor, pick_compute
 from urma.adapt.models.model import Model, as_pixels, load_model
+from urma.adapt.settings import METHODS
+from urma.adapt.training.student import Student
 from urma.benchmarks.self_test.reference import MODEL, SIZE, agreement, reference
 from urma.system import hardware
 
 STEPS = 20
 MOST_LEFT = 0.5  # of the loss
+_SETTINGS = {"lr": 0.003, "head_rate": 1.0, "batch_norm": "set", "weight_decay": 0.0}
 
 
 def checks(name: str) -> dict[str, Callable[[], tuple[bool, str]]]:
@@ -39,22 +42,15 @@ def _check(
 
 
 def _labels(model: Model, compute: Compute) -> tuple[bool, str]:
-    with compute.autocast():
-        return agreement(partial(model.segment, size=SIZE))
+    return agreement(partial(Predictor(model, compute).segment, size=SIZE))
 
 
 def _training(model: Model, compute: Compute) -> tuple[bool, str]:
-    """Learn the reference's labels from frames whose red and blue are swapped."""
+    """Learn the reference's labels from frames whose red and blue are swapped. On a GPU, as a CUDA graph."""
     frames, labels = zip(*reference(), strict=True)
     pixels = compute.put(as_pixels(frames).flip(1))
-    batch = Batch(pixels, torch.from_numpy(np.stack(labels)).long().to(compute.device))
-    optimiser = torch.optim.SGD(model.requires_grad_().parameters(), 0.003, momentum=0.9, fused=True)
-    wrapper = OptimiserWrapper(model, optimiser, compute)
-
-    def losses(part: Batch, _: Share) -> dict[str, Tensor]:
-        with compute.autocast():
-            logits = model(part.pixels)
-        return {"loss": label_loss(logits, part.labels)}
-
-    first, *_, last = (float(wrapper.step(batch, losses)["loss"]) for _ in range(STEPS))
+    planes = hard_targets(torch.from_numpy(np.stack(labels))).to(compute.device)
+    student = Student(model, METHODS["self-training"].changed(_SETTINGS), compute)
+    step = replayed(lambda rate: student.step(pixels, Targets.unpack(planes), rate), compute)
+    first, *_, last = (float(step(pixels.new_ones(()))[0]) for _ in range(STEPS))
     return last < MOST_LEFT * first, f"the loss went from {first:.2f} to {last:.2f}"

@@ -4,8 +4,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from urma.adapt.data.frames import Sampling, survey, working_size
-from urma.adapt.engine.devices import pick_compute, pick_device
+from urma.adapt.compute.devices import Compute, pick_device
+from urma.adapt.data.decoding import Decoder
+from urma.adapt.data.frames import working_size
+from urma.adapt.data.store import TensorStore
+from urma.adapt.inference.predictor import pick_compute
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_source
 from urma.adapt.models.sources import origin
@@ -18,7 +21,6 @@ from urma.benchmarks.studies.trials import Result, Target, read_results, run_onc
 from urma.data.datasets import City, find_city, find_footage
 from urma.data.images import parse_size
 from urma.data.pairs import files_of
-from urma.data.video import sampling_rate
 from urma.errors import UsageError, listing
 from urma.runs.locks import holding
 from urma.system.files import check_format, read_json, sha256, write_json
@@ -98,8 +100,9 @@ def _examine(options: dict[str, Any], device: str | None) -> Setup:
     where, city = pick_device(device), find_city(options["data"], str(name))
     pairs = city.labelled("test").pairs
     source = load_source(options["model"], family, classes)
-    found = survey(city.footage(), Sampling(sampling_rate(None), asked, source.size, source.resize))
-    size = fit(source, working_size(asked, source.size, found.size), exact=asked is not None)
+    decoder = Decoder(city.footage())
+    size = fit(source, working_size(asked, source.size, decoder.frame_size), exact=asked is not None)
+    found = decoder.decode(TensorStore(Compute(where)), size, source.resize, most=1)
     return {
         "format": FORMAT,
         "places": {
@@ -112,13 +115,13 @@ def _examine(options: dict[str, Any], device: str | None) -> Setup:
         "fixed": {
             "city": city.name,
             "size": str(size),
-            "steps": options.get("steps") or METHODS[METHOD].default_steps(len(found.readable)),
+            "steps": options.get("steps") or METHODS[METHOD].default_steps(found.frame_count),
             **model_hashes(source),
             "training frames": found.digest,
             "test split": sha256(*files_of(pairs)),
         },
         "model": Path(model or "").name or source.name,
-        "frames": {"train": len(found.readable), "test": len(pairs)},
+        "frames": {"train": found.frame_count, "test": len(pairs)},
         # The fastest is found by timing, so it is chosen once. Otherwise it could differ between settings.
         "precision": pick_compute(source, size, where, "auto").precision,
     }

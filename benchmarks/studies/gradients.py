@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from urma.adapt.engine.losses import entropy_loss, uncertainty_loss
+from urma.adapt.training.losses import entropy_loss, uncertainty_loss
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.outcome import Numbers, Study, publish
 from urma.benchmarks.studies.style import BLUE, ORANGE, drawing

@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from urma.adapt.engine.devices import Compute
-from urma.adapt.engine.losses import label_loss
-from urma.adapt.engine.optimisation import Batch
-from urma.adapt.methods.batch_norm import norms
-from urma.adapt.methods.pseudo_labels import assign, histogram, rank, threshold_levels
-from urma.adapt.methods.student import Student
-from urma.adapt.models.model import Model
+from urma.adapt.compute.devices import Compute
+from urma.adapt.data.targets import Targets, hard_targets
+from urma.adapt.models.model import Model, norms
 from urma.adapt.models.model_file import Input, ModelFile
 from urma.adapt.settings import METHODS, Settings
+from urma.adapt.teachers.thresholds import assign, histogram, rank, thresholds_of
+from urma.adapt.training.student import Student
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.outcome import Numbers, Study, publish
 from urma.benchmarks.studies.toy_figure import View, draw
@@ -55,7 +53,7 @@ def train_source(source: Blobs) -> Model:
     model = Model(ModelFile(Path(__file__), build, ["first", "second"], "classifier", input=Input(scale=1)))
     optimiser = torch.optim.Adam(model.train().parameters(), 0.01, fused=True)
     for _ in range(SOURCE_STEPS):
-        label_loss(model(_frames(source.points)), source.labels[:, None, None]).backward()
+        F.cross_entropy(model(_frames(source.points)), source.labels[:, None, None]).backward()
         optimiser.step()
         optimiser.zero_grad()
     return model.eval()
@@ -72,16 +70,16 @@ def with_statistics(source: Model, points: Tensor) -> Model:
 
 @torch.no_grad()
 def pseudo_labels(model: Model, points: Tensor, share: float) -> Tensor:
-    ranking = rank(model(_frames(points)).softmax(1)[..., 0].transpose(0, 1))
-    return torch.from_numpy(assign(ranking, threshold_levels(histogram(ranking, 2), share))).long()[..., None]
+    ranking = rank(model(_frames(points)).softmax(1))
+    return assign(ranking, thresholds_of(histogram(ranking, 2), share))
 
 
 def adapt_to(source: Model, points: Tensor, settings: Settings) -> Model:
     """Every step takes all the points, as a step on streets takes all of a frame's pixels."""
-    batch = Batch(_frames(points), pseudo_labels(source, points, settings.labelling.share))
+    targets = Targets.unpack(hard_targets(pseudo_labels(source, points, settings.labelling.share)))
     student = Student(source.clone(), settings, Compute(source.device))
     for _ in range(STEPS):
-        student.step(batch)
+        student.step(_frames(points), targets, torch.ones(()))
     return student.model
 
 

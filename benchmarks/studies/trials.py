@@ -13,12 +13,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from urma.adapt import adapt
-from urma.adapt.engine.devices import Compute
-from urma.adapt.guard.signs import label
+from urma.adapt.compute.devices import Compute
+from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.checkpoints import weights_hash
 from urma.adapt.models.model import Model, load_model
 from urma.data.datasets import City
-from urma.data.images import Size, resize_frame
+from urma.data.images import Size
 from urma.errors import CheckError
 from urma.metrics.scores import Confusion, class_iou, confusion, mean_iou
 from urma.system import hardware
@@ -58,12 +58,11 @@ class Target:
 
     def _confusion(self, model: Model) -> Confusion:
         matrix = np.zeros((len(model.classes),) * 2, np.int64)
-        compute = Compute(model.device, channels_last=False)
+        predictor = Predictor(model, Compute(model.device))
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             for pair in self.scored_on.labelled("test").pairs:
                 frame, truth = pair.read(model.classes)
-                [labels] = label(model, [resize_frame(frame, self.size, model.resize)], compute)
-                matrix += confusion(truth.labels, labels, len(model.classes))
+                matrix += confusion(truth.labels, predictor.segment(frame, self.size), len(model.classes))
         return matrix
 
 

@@ -20,9 +20,12 @@ KARLSRUHE, DUSK = Target("karlsruhe"), Target("cambridge-dusk")
 ROWS = [
     ("StreetNet", KARLSRUHE),
     ("StreetNet", DUSK),
-    ("ESPNet", DUSK),
     ("ESPNet", KARLSRUHE),
+    ("ESPNet", DUSK),
     ("CGNet", KARLSRUHE),
+    ("Cell U-Net", Target("blood")),
+    ("W-Net", Target("retina")),
+    ("Aerial U-Net", Target("dubai")),
 ]
 _STREETNET, _ESPNET, _CGNET = "StreetNet", "ESPNet", "CGNet"
 _TINY = Target("karlsruhe", 12, Size(416, 128))

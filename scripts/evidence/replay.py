@@ -15,10 +15,10 @@ from urma.benchmarks.studies.trials import Result, read_results, update_results
 
 def with_signs(result: Result, record: Path) -> Result:
     seen = read_saved(record)
-    basis = Basis(**seen["basis"] | {"labels": seen["basis"]["labels"].numpy()})
+    basis = Basis(**seen["basis"])
     checkpoints = []
     for checkpoint in result["checkpoints"]:
-        check = measure(checkpoint["step"], list(seen["masks"][checkpoint["step"]].numpy()), basis)
+        check = measure(checkpoint["step"], seen["masks"][checkpoint["step"]], basis)
         checkpoints.append(checkpoint | rounded_signs(check))
     evidence = {
         "held_out": seen["evidence"]["frames"],

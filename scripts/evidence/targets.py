@@ -13,18 +13,32 @@ import torch
 
 from scripts.evidence.not_streets import NOT_STREETS
 from scripts.evidence.shifts import SHIFTS, write_shifted
-from urma.adapt.data.frames import spread
-from urma.adapt.engine.devices import Compute
-from urma.adapt.guard import signs
+from urma.adapt.compute.devices import Compute
+from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import Model
 from urma.data.classes import Classes, load_classes
 from urma.data.datasets import Pair, find_city
-from urma.data.images import Frame, Labels, Size, resize_frame, write_image
+from urma.data.images import Frame, Labels, Size, write_image
+from urma.data.spot_checks import spread
 from urma.metrics.mapping import read_mapping
 from urma.metrics.scores import confusion
 
-NETWORKS = {"StreetNet": "streetnet.toml", "ESPNet": "espnet/espnet.toml", "CGNet": "cgnet/cgnet.toml"}
-_KITTI, _CAMVID = Size(896, 272), Size(480, 360)
+NETWORKS = {
+    "StreetNet": "streetnet.toml",
+    "ESPNet": "espnet/espnet.toml",
+    "CGNet": "cgnet/cgnet.toml",
+    "Cell U-Net": "unet/blood.toml",
+    "W-Net": "wnet/wnet.toml",
+    "Aerial U-Net": "unet/aerial.toml",
+}
+_CAMVID = Size(480, 360)
+_SIZES = {
+    "karlsruhe": Size(896, 272),
+    "blood": Size(128, 128),
+    "retina": Size(512, 512),
+    "dubai": Size(896, 1024),
+}
+KINDS = {"blood": "cells", "retina": "retinas", "dubai": "aerial"}  # the others are streets
 
 
 @dataclass(frozen=True)
@@ -45,20 +59,22 @@ class Target:
 
     @property
     def working_size(self) -> Size:
-        return self.size or (_KITTI if self.city == "karlsruhe" else _CAMVID)
+        return self.size or _SIZES.get(self.city, _CAMVID)
 
 
 @dataclass(frozen=True)
-class Streets:
+class TargetFiles:
     """A target's files. Those that are made or chosen lie under `work`."""
 
     target: Target
     data: Path
     work: Path
+    model_classes: Classes | None = None  # which the labels of a target that is no street have
 
     @cached_property
     def classes(self) -> Classes:
-        return load_classes(self.data / "classes.csv")
+        own = self.model_classes if self.target.city in KINDS else None
+        return own or load_classes(self.data / "classes.csv")
 
     @cached_property
     def images(self) -> Path:
@@ -82,10 +98,9 @@ class Streets:
 
     def score(self, model: Model) -> dict[str, float | None]:
         """Each class's IoU in fp32, at each label's own size, as urma bench scores."""
-        frames = (resize_frame(frame, self.target.working_size, model.resize) for frame, _ in self.test)
+        predictor, size = Predictor(model, Compute(model.device)), self.target.working_size
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            labels = (signs.label(model, [frame], Compute(model.device))[0] for frame in frames)
-            return self.score_labels(labels, model)
+            return self.score_labels((predictor.segment(frame, size) for frame, _ in self.test), model)
 
     def score_labels(self, labels: Iterable[Labels], model: Model) -> dict[str, float | None]:
         """Those are in the model's classes, one for each test frame."""

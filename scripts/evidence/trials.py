@@ -6,7 +6,7 @@ Each leaves a record of all that the guard saw, on which `replay` tries a change
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -14,16 +14,16 @@ from statistics import fmean
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from scripts.evidence.sharing import sharing
-from scripts.evidence.targets import NETWORKS, Streets, Target
+from scripts.evidence.targets import NETWORKS, Target, TargetFiles
 from urma.adapt import adapt
 from urma.adapt.guard import checks
 from urma.adapt.guard.choice import Check
-from urma.adapt.guard.signs import Masks
 from urma.adapt.models.model import Model
+from urma.adapt.models.model_file import read_model_file
 from urma.adapt.settings import DEFAULT_METHOD, Settings, settings_for
 from urma.adapt.state.cache import write_saved
 from urma.benchmarks.studies.trials import Result, run_once
@@ -38,6 +38,7 @@ class Trial:
     steps: int | None = None
     changes: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
+    preset: str = "fast"
     after: "Trial | None" = None  # whose adapted model is this one's source
 
     @property
@@ -47,7 +48,7 @@ class Trial:
     @property
     def settings(self) -> dict[str, Any]:
         """Those that steer training and differ from the paper's. A result with others is stale."""
-        settings, paper = settings_for(self.method, **self.changes), Settings().flat()
+        settings, paper = settings_for(self.method, self.preset, **self.changes), Settings().flat()
         passed = {"reference", *vars(settings.guarding)}
         return {
             key: value for key, value in settings.flat().items() if value != paper[key] and key not in passed
@@ -60,7 +61,12 @@ def record_path(work: Path, key: str) -> Path:
 
 def run_trials(trials: Iterable[Trial], home: Path, work: Path, path: Path) -> Iterator[tuple[Trial, Result]]:
     """Run each trial that the file lacks. Several processes on one file share the work."""
-    streets = cache(lambda target: Streets(target, home / "data", work))
+
+    @cache
+    def files(network: str, target: Target) -> TargetFiles:
+        classes = read_model_file(home / "models" / NETWORKS[network]).load_classes()
+        return TargetFiles(target, home / "data", work, classes)
+
     for trial in trials:
         source = work / "runs" / trial.after.key if trial.after else home / "models" / NETWORKS[trial.network]
         if trial.after and not record_path(work, trial.after.key).exists():
@@ -68,39 +74,43 @@ def run_trials(trials: Iterable[Trial], home: Path, work: Path, path: Path) -> I
         about = {"network": trial.network, "target": str(trial.target), "name": trial.name}
         about |= {"method": trial.method, "seed": trial.seed, "settings": trial.settings}  # type: ignore[dict-item]
         with sharing(work):
-            result = run_once(path, trial.key, about, partial(_run, trial, source, streets(trial.target)))
+            result = run_once(
+                path, trial.key, about, partial(_run, trial, source, files(trial.network, trial.target))
+            )
         if result:
             yield trial, result
 
 
-def _run(trial: Trial, source: Path, streets: Streets) -> Result:
+def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
     seen: dict[str, Any] = {"masks": {}}
-    scores, signs, measure, start = [], [], checks.measure, time.process_time()
+    scores, signs, scoring, measure, start = [], [], [], checks.measure, time.process_time()
 
-    def recording(step: int | None, masks: Sequence[Masks], basis: checks.Basis) -> Check:
-        seen["masks"][step] = torch.from_numpy(np.stack(masks))
-        seen["basis"] = basis._replace(labels=torch.from_numpy(basis.labels))._asdict()  # type: ignore[arg-type]
+    def recording(step: int | None, masks: torch.Tensor, basis: checks.Basis) -> Check:
+        seen["masks"][step] = masks.cpu()
+        seen["basis"] = tree_map_only(torch.Tensor, torch.Tensor.cpu, basis._asdict())
         signs.append(rounded_signs(check := measure(step, masks, basis)))
         return check
 
     def watch(step: int | None, model: Model) -> None:
-        iou = streets.score(model)
+        began, iou = time.process_time(), files.score(model)
+        scoring.append(time.process_time() - began)
         scores.append({"step": step, "miou": fmean(x for x in iou.values() if x is not None), "iou": iou})
 
-    shutil.rmtree(out := streets.work / "runs" / trial.key, ignore_errors=True)
+    shutil.rmtree(out := files.work / "runs" / trial.key, ignore_errors=True)
     with mock.patch.object(checks, "measure", recording):
         record = adapt(
-            source, images=streets.images, size=trial.target.working_size, method=trial.method,
-            seed=trial.seed, steps=trial.steps, out=out, watcher=watch, **trial.changes,
+            source, images=files.images, size=trial.target.working_size, method=trial.method,
+            seed=trial.seed, steps=trial.steps, out=out, watcher=watch,
+            preset=trial.preset if trial.method == DEFAULT_METHOD else None, **trial.changes,
         ).record  # fmt: skip
     evidence = record["verdict"]["evidence"]
-    write_saved(record_path(streets.work, trial.key), seen | {"evidence": evidence})
+    write_saved(record_path(files.work, trial.key), seen | {"evidence": evidence})
     return {
         "steps": record["steps"],
         "frames": record["frames"],
-        "scored": len(streets.test),
+        "scored": len(files.test),
         "compute": record["compute"],
-        "processor_minutes": (time.process_time() - start) / 60,
+        "processor_minutes": (time.process_time() - start - sum(scoring)) / 60,
         "bn_amount": record.get("bn_amount"),
         "held_out": evidence["frames"],
         "familiarity": evidence["familiarity"],
@@ -109,5 +119,5 @@ def _run(trial: Trial, source: Path, streets: Streets) -> Result:
 
 
 def rounded_signs(check: Check) -> dict[str, float]:
-    signs = {name: getattr(check, name) for name in ("agreement", "stability", "separability")}
-    return {name: round(value, 2) for name, value in signs.items() if value is not None}
+    signs = {name: getattr(check, name) for name in ("agreement", "stability", "separability", "edges")}
+    return {name: round(value, 3) for name, value in signs.items() if value is not None}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scripts.students.plain_export import plain_export
 from scripts.students.trials import ADAPTED
-from urma.adapt.budget import Ladder
+from urma.adapt.commands.budget import Candidates
 from urma.adapt.models.model import load_model
 from urma.adapt.models.students import Candidate
 from urma.benchmarks.candidates import timer
@@ -31,7 +31,7 @@ def time_students(model: Path, data: Path, work: Path, results: Path) -> Iterato
         size, frame = parse_size(written), read_frame(find_city(data, city).frames("test")[0])
         teacher = load_model(model if form == ADAPTED else plain_export(model, form, size, work))
         for way in [(name, "int8") for name in BACKENDS] if form == ADAPTED else [("onnxruntime", "fp32")]:
-            with timer(Ladder(teacher, size, frame), *way) as time:
+            with timer(Candidates(teacher, size, frame), *way) as time:
                 for key, student in students.items():
                     update_results(results, partial(_with_timing, key, timing := time(student)))
                     yield timing

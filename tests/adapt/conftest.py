@@ -1,9 +1,11 @@
 import pytest
+import torch
 
 from support import tiny
 from urma.adapt import adapt
-from urma.adapt.data.frames import Frames
-from urma.data.images import Size
+from urma.adapt.compute.devices import Compute
+from urma.adapt.data.frames import FrameStore
+from urma.data.images import read_frame
 
 
 @pytest.fixture
@@ -20,7 +22,8 @@ def city(tmp_path):
 
 @pytest.fixture
 def frames(city):
-    return Frames(sorted(city["data"].glob("tinytown/images/train/*")), Size(64, 48), "bilinear")
+    paths = sorted(city["data"].glob("tinytown/images/train/*"))
+    return FrameStore.of(map(read_frame, paths), Compute(torch.device("cpu")))
 
 
 @pytest.fixture(scope="session")

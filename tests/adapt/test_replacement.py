@@ -8,9 +8,9 @@ from support import tiny
 from support.offline import skip_imagenet
 from support.vendor import write_onnx
 from urma.adapt import adapt, distil
-from urma.adapt.methods.student import Student
 from urma.adapt.models import students
 from urma.adapt.models.model import load_model
+from urma.adapt.training.student import Student
 from urma.benchmarks import bench, candidates
 from urma.data.images import Size
 from urma.errors import InputError, UsageError

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from support import tiny
-from urma.adapt.engine.devices import Compute
+from urma.adapt.compute.devices import Compute
 from urma.adapt.guard.signs import label
 from urma.adapt.models.model import load_model
 from urma.benchmarks import study

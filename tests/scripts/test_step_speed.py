@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from scripts.step_speed import main, make_student, variants
 from support import tiny
-from urma.adapt.engine.devices import Compute
+from urma.adapt.compute.devices import Compute
 from urma.adapt.models.model import load_model
 from urma.system import hardware
 

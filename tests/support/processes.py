@@ -21,8 +21,8 @@ from support.offline import drop_default_judge
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        "urma.adapt.adaptation",
-        "urma.adapt.training",
+        "urma.adapt.commands.adapt",
+        "urma.adapt.commands.train",
         "torch._dynamo",
         "transformers.models.dinov2.modeling_dinov2",
     ]
@@ -83,8 +83,8 @@ def _command(words, folder, notes, at, limits, environment):
     import torch
 
     import urma.export
-    from urma.adapt.engine import devices
-    from urma.adapt.engine.optimisation import OptimiserWrapper
+    from urma.adapt.compute import devices
+    from urma.adapt.training.optimiser import OptimiserWrapper
     from urma.cli import main
 
     drop_default_judge()

@@ -13,6 +13,7 @@ from urma.data.datasets import find_frames
 from urma.data.images import Size, parse_size
 from urma.errors import InputError
 from urma.runs.locks import LOCK
+from urma.runs.migrations import is_old_draft, upgraded_record
 from urma.system import hardware
 from urma.system.drafts import is_draft
 from urma.system.files import StrPath, check_format, read_json, renaming_errors, several, write_json
@@ -21,7 +22,6 @@ from urma.system.text import command_line
 
 FORMAT = 2  # of a distilled run, which an urma that knows only 1 would misread. The others are still 1
 RUNS = Path("runs")
-_OLD_DRAFT = re.compile(r"\.[0-9a-f]{12}(\.\w+)?")  # as the first release named them
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ class Run:
     @property
     def pseudo_label_folder(self) -> Path:
         return self.folder / "pseudo-labels"
+
+    def pseudo_label(self, frame: int) -> Path:
+        return self.pseudo_label_folder / f"{frame:06}.png"
 
     @property
     def label_folder(self) -> Path:
@@ -145,7 +148,7 @@ class Run:
 
 
 def _is_left_by_kill(path: Path) -> bool:
-    return is_draft(path) or bool(_OLD_DRAFT.fullmatch(path.name))
+    return is_draft(path) or is_old_draft(path.name)
 
 
 def check_free(out: StrPath | None) -> None:
@@ -237,7 +240,7 @@ def read_run(folder: Path) -> Run:
     for key, kind in ("created", str), ("finished", bool), ("command", str), ("size", str | list):
         if not isinstance(record.get(key), kind):
             raise InputError(f"{path} has no valid '{key}', so it is damaged. Restore it from a copy.")
-    return Run(folder, record)
+    return Run(folder, upgraded_record(record))
 
 
 def _newest_first() -> list[Run]:

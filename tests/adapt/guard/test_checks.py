@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 
 from support import tiny
 from support.runs import Checkpoints, changed, stored
-from urma.adapt.engine.optimisation import DivergedError
 from urma.adapt.guard.checks import agreement
 from urma.adapt.guard.held_out import MOST_HELD_OUT, hold_out
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import DINOV2
+from urma.adapt.training.optimiser import DivergedError
 from urma.data.images import Size, read_frame
 from urma.errors import InputError
 

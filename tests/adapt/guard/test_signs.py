@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from urma.adapt.engine.devices import Compute
+from urma.adapt.compute.devices import Compute
 from urma.adapt.guard.signs import familiarity, observe, shares, stability
 from urma.adapt.models.model import load_model
 

@@ -3,9 +3,9 @@
 import torch
 from torch.nn import functional as F
 
-from urma.adapt.methods.edge_refinement import follow_edges
-from urma.adapt.methods.linear_probe import fit_in_rounds, fit_probe, fuse
 from urma.adapt.settings import Labelling
+from urma.adapt.teachers.edges import follow_edges
+from urma.adapt.teachers.linear_probe import fit_in_rounds, fit_probe, fuse
 
 
 def test_the_probe_corrects_scattered_mistakes_and_invents_no_class():

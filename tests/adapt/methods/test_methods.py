@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from support import tiny
 from support.runs import changed, stored
-from urma.adapt.engine import time_budget
+from urma.adapt.commands import minutes as time_budget
 from urma.adapt.models.model import as_pixels, load_model
 from urma.adapt.settings import METHODS, settings_for
 from urma.data.images import Size

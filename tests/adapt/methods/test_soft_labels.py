@@ -5,11 +5,11 @@ from torch.nn import functional as F
 
 from urma.adapt.data.augmentation import random_view
 from urma.adapt.data.frames import Frames
-from urma.adapt.engine.losses import MASKED, hard, label_loss, soft
 from urma.adapt.guard.likeness import verdict_on_student
-from urma.adapt.methods.pseudo_labels import store
 from urma.adapt.methods.rare_classes import paste
 from urma.adapt.methods.soft_labels import CLEANED_WEIGHT, SoftLabels
+from urma.adapt.teachers.thresholds import store
+from urma.adapt.training.losses import MASKED, hard, label_loss, soft
 from urma.data.classes import IGNORE
 from urma.data.images import Size
 

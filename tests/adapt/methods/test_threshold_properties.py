@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from urma.adapt.methods.pseudo_labels import LEVELS, assign, histogram, rank, threshold_levels
+from urma.adapt.teachers.thresholds import LEVELS, assign, histogram, rank, threshold_levels
 
 logits = arrays(
     np.float32,

@@ -4,9 +4,9 @@ import torch
 from support import kinds, tiny
 from support.runs import changed
 from urma.adapt import adapt
-from urma.adapt.methods.auxiliary_decoders import NoisyModel
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model, trial_pixels
+from urma.adapt.training.auxiliary_decoders import NoisyModel
 from urma.data.images import Size
 from urma.errors import InputError
 

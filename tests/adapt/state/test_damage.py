@@ -9,8 +9,8 @@ import pytest
 from support import tiny
 from urma import InputError
 from urma.adapt import adapt, distil
-from urma.adapt.engine.optimisation import OptimiserWrapper
-from urma.adapt.methods import pseudo_labels
+from urma.adapt.teachers import thresholds as pseudo_labels
+from urma.adapt.training.optimiser import OptimiserWrapper
 
 RUN = Path("run")
 STATE, TEACHER = RUN / "resume/state.pt", RUN / "resume/round-1/teacher.pt"

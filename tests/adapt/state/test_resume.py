@@ -20,11 +20,11 @@ from support import tiny
 from support.videos import write_clip
 from urma import InputError, UnavailableError, UsageError
 from urma.adapt import adapt, train
-from urma.adapt.engine import devices
-from urma.adapt.engine.optimisation import DivergedError, OptimiserWrapper
+from urma.adapt.compute import devices
 from urma.adapt.models.model import load_model
 from urma.adapt.state import checkpointing
 from urma.adapt.state.cache import read_saved
+from urma.adapt.training.optimiser import DivergedError, OptimiserWrapper
 from urma.cli import main
 from urma.data.images import read_frame
 from urma.runs.locks import holding
@@ -164,7 +164,7 @@ def test_with_no_run_and_no_options_there_is_nothing_to_resume(verb):
 
 
 def test_minutes_precision_and_layout_are_not_worked_out_again(stopped, monkeypatch):
-    monkeypatch.setattr("urma.adapt.adaptation.steps_in", lambda *_: 9)
+    monkeypatch.setattr("urma.adapt.commands.adapt.steps_in", lambda *_: 9)
     monkeypatch.setattr(
         "urma.adapt.state.resume.pick_compute", lambda *_: devices.Compute(torch.device("cpu"), "bf16", True)
     )

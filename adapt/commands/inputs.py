@@ -1,0 +1,139 @@
+"""Reading and checking what `adapt` and `distil` start from: a model, frames, and perhaps labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from urma.adapt.commands.options import Options
+from urma.adapt.compute.devices import Compute
+from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
+from urma.adapt.data.decoding import Decoded, Decoder
+from urma.adapt.data.files import FrameFiles, find_files
+from urma.adapt.data.frames import FrameStore, working_size
+from urma.adapt.data.store import TensorStore
+from urma.adapt.models import dry_run
+from urma.adapt.models.model import Model, load_model, load_source
+from urma.adapt.models.model_file import read_model_file
+from urma.adapt.models.sources import origin
+from urma.adapt.state.resume import located, model_hashes
+from urma.data.folders import is_video
+from urma.data.ignore_mask import IgnoreMask, read_mask
+from urma.data.images import SizeLike, parse_size, read_frame
+from urma.data.video import sampling_rate
+from urma.errors import InputError
+from urma.runs.folder import RUNS, Run
+from urma.system.files import several, sha256
+from urma.system.progress import log
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: Model
+    files: FrameFiles
+    decoded: Decoded
+    most: int | None  # images that its store was to hold
+    has_same_frames: bool  # as the run that this one goes on from
+    is_same_place: bool  # as that run's, though frames may have come or gone
+    record: Mapping[str, object]
+    hashes: Mapping[str, str | None]
+
+    @property
+    def frames(self) -> FrameStore:
+        return self.decoded.frames
+
+
+def read_inputs(options: Options, size: SizeLike | None, device: torch.device, most: int | None) -> Inputs:
+    """The frames are read at `size`, or at one that suits the model. The store holds `most` of them."""
+    files, rate = frame_files(options), sampling_rate(options.video_rate)
+    mask = None if options.ignore is None else read_mask(options.ignore)
+    model, hashes, record = _load_source(options)
+    decoder, asked = Decoder(files.paths, rate), None if size is None else parse_size(size)
+    wanted = working_size(asked, model.size, decoder.frame_size)
+    working = dry_run.fit(model.to(device), wanted, exact=asked is not None)
+    decoded = decoder.decode(new_store(options, device), working, model.resize, most)
+    decoder.check(decoded, is_new=not options.resumed)
+
+    previous = options.previous
+    same_frames = bool(previous and previous.record.get("hashes", {}).get("frames") == decoded.digest)
+    same_place = same_frames or bool(previous and _is_same_place(previous, files, decoded.frames))
+    if previous and not options.resumed and not mask:
+        mask = _inherited_mask(previous, same_place)
+    if mask:
+        mask.check_fits(decoded.sizes)
+        decoded = decoded._replace(frames=replace(decoded.frames, mask=mask))
+        mask.announce()
+    record |= {
+        "video_rate": rate if any(map(is_video, files.paths)) else None,
+        "ignore": mask and located(mask.path),
+    }
+    digests = {"frames": decoded.digest, "ignore": mask.digest if mask else None}
+    return Inputs(model, files, decoded, most, same_frames, same_place, record, digests | hashes)
+
+
+def frame_files(options: Options) -> FrameFiles:
+    try:
+        return find_files(options.data, options.city, options.images)
+    except InputError as error:
+        if (
+            options.resumed
+            or options.given & {"data", "city", "images"}
+            or not (options.data or options.images)
+        ):
+            raise
+        raise InputError(
+            f"The frames of {options.model} are not where they were. {error} "
+            "Say where they are now, with --images DIR or --data DIR."
+        ) from error
+
+
+def new_store(options: Options, device: torch.device) -> TensorStore:
+    """What overflows it lies on the run's disk, because the folder for temporary files may be in memory."""
+    run = Path(options.resumed or options.out or RUNS).absolute()
+    return TensorStore(Compute(device), next(each for each in (run, *run.parents) if each.is_dir()))
+
+
+def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, object]]:
+    """A resumed run needs nothing but its own copy of the model. One that is named is held against that."""
+    run = options.resumed
+    kept = None
+    if run and "weights" in run.record["hashes"]:
+        kept = Run(run.teacher_folder, run.record) if run.product == "student" else run
+    if kept and not options.given & {"model", "family", "classes"}:
+        return load_model(kept.model_file), {"weights": sha256(kept.source_weights)}, {}
+    assert options.model is not None
+    model = load_source(options.model, options.family, options.classes)
+    hashes = model_hashes(model, run)
+    if kept and model.file.output is None:
+        model.file = replace(model.file, output=read_model_file(kept.model_file).output)
+    record = {
+        "model": origin(options.model),
+        "family": model.file.family,
+        "classes": located(options.classes),
+    }
+    return model, hashes, {**record}
+
+
+def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:
+    """Whether the frames lie where the run's did, or most of the run's are among them."""
+    places = files.places()
+    shared = {name for name, value in places.items() if {*several(value)} & {*several(run.record.get(name))}}  # type: ignore[arg-type]
+    if "images" in shared or {"data", "city"} <= shared:
+        return True
+    if not run.sample_folder.is_dir():
+        return False
+    own = torch.cat([thumbnail(read_frame(path), frames) for path in run.sample()])
+    others = torch.cat([thumbnails(frames.pixels(batch)).cpu() for batch in frames.batches(frames.numbers)])
+    return bool(are_copies(own, others).any(1).float().mean() > 0.5)
+
+
+def _inherited_mask(run: Run, is_same_place: bool) -> IgnoreMask | None:
+    """Other frames may be another camera's."""
+    if not run.ignore_mask.is_file():
+        return None
+    if not is_same_place:
+        log.warning(
+            f"{run.folder} ignored a part of other frames. To ignore it here, pass --ignore {run.ignore_mask}"
+        )
+    return read_mask(run.ignore_mask) if is_same_place else None

@@ -1,0 +1,136 @@
+"""The life of every run: check, start or resume, work, finish."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import torch
+
+from urma.adapt.commands.options import Options, check_unchanged, resuming, starting
+from urma.adapt.commands.pipeline import run_pipeline
+from urma.adapt.commands.plan import Plan
+from urma.adapt.compute import distributed
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.data.labelled import keep_examples
+from urma.adapt.models.checkpoints import write_weights
+from urma.adapt.models.model import Model, keep_model
+from urma.adapt.state.active_run import ActiveRun, opening
+from urma.adapt.state.metrics_log import check_tensorboard
+from urma.adapt.state.resume import check_inputs, device_for, finished, is_done, list_files, nothing_to_resume
+from urma.data.images import write_image
+from urma.data.spot_checks import spread
+from urma.errors import UrmaError, UsageError
+from urma.runs.folder import Run
+from urma.runs.lineage import keep_first_source
+from urma.system.files import sha256
+from urma.system.prefetch import prefetch
+from urma.system.progress import log
+
+SAMPLE = 32  # frames that a run keeps for export's checks
+
+# It reads and checks every input, and writes nothing, so that a refusal leaves no run behind.
+Planner = Callable[[Options, torch.device, float], Plan]  # the last is when the command started
+
+
+def execute(options: Options, plan_for: Planner, lacking: str | None) -> Run:
+    """`lacking` is what to say if the options are too few to start a new run."""
+    options.check()
+    with opening(options.command, options.out, options.resume) as active:
+        if resumed := active.run:
+            check_unchanged(options, resumed)
+            if is_done(resumed, options.inputs()):
+                return finished(resumed)
+        elif lacking:
+            raise nothing_to_resume(options.out) if options.resume else UsageError(lacking)
+        options = resuming(options, resumed) if resumed else starting(options)
+        check_tensorboard(bool(options.tensorboard))
+        active.use_threads(options.threads)
+        plan = plan_for(options, device_for(resumed, options.device), active.started)
+        run = resumed or _create(plan, active)
+        check_inputs(run, plan.hashes, plan.files)
+        if run.record["finished"]:
+            return finished(run)
+        log.info(f"{plan.summary}, into {run.folder}")
+        active.begin(run, plan.student.compute, plan.student.accumulate, bool(options.tensorboard))
+        _keep_inputs(plan, run, active)
+        verdict = run_pipeline(plan, active, lambda: _check_preflight(plan, active, wait=False))
+        _check_preflight(plan, active, wait=True)
+        active.finish(verdict=verdict and verdict.record())
+        return run
+
+
+def _create(plan: Plan, active: ActiveRun) -> Run:
+    options, student = plan.options, plan.student
+    return active.create(
+        plan.name,
+        **{"settings": student.settings.flat(), **plan.record},
+        **plan.places,
+        size=str(plan.frames.size),
+        seed=options.seed or 0,
+        steps=plan.steps,
+        compute=student.compute.describe(),
+        hashes=dict(plan.hashes),
+        accumulate=student.accumulate,
+        tensorboard=bool(options.tensorboard),
+        verdict=None,
+    )
+
+
+def _keep_inputs(plan: Plan, run: Run, active: ActiveRun) -> None:
+    """Copy all that the run needs, so that it resumes with nothing but its frames."""
+    active.record(**plan.places)
+    list_files(active.cache, plan.files)
+    digest = distributed.from_leader(lambda: _keep_files(plan, run))
+    if run.product != "adapted":
+        model = plan.student.model
+        model.load_state_dict(
+            active.cache.once("start", lambda: {key: each.cpu() for key, each in model.state_dict().items()})
+        )
+    if digest:  # it marks the copies as whole
+        active.record(hashes=run.record["hashes"] | {"weights": digest})
+
+
+def _keep_files(plan: Plan, run: Run) -> str | None:
+    """The hash of the copy of the teacher's weights."""
+    digest, teaching = run.record["hashes"].get("weights"), plan.teaching
+    _keep_sample(plan.frames, run)
+    if mask := plan.frames.mask:
+        mask.write(run.ignore_mask)
+    if run.product != "adapted" and not digest:
+        keep_model(plan.student.model, run, run.product_weights)
+    if not teaching:
+        return None
+    if teaching.labelled:
+        keep_examples(teaching.labelled.examples, run.label_folder)
+    home = run if run.product == "adapted" else Run(run.teacher_folder, {"size": str(teaching.frames.size)})
+    if not digest:
+        keep_first_source(run)
+        keep_model(teaching.model.model, home)
+    return _keep_weights(teaching.model.model, home, digest)
+
+
+def _keep_weights(model: Model, home: Run, digest: str | None) -> str:
+    if digest and home.source_weights.exists() and sha256(home.source_weights) == digest:
+        return digest
+    write_weights(home.source_weights, model.network.state_dict())
+    return sha256(home.source_weights)
+
+
+def _keep_sample(frames: FrameStore, run: Run) -> None:
+    def keep(number: int) -> None:
+        write_image(run.sample_folder / f"{number:06}.png", frames.read(number))
+
+    list(prefetch(keep, spread(frames.numbers, SAMPLE)))
+
+
+def _check_preflight(plan: Plan, active: ActiveRun, wait: bool) -> None:
+    """A check that runs beside the work refuses the run as one that came before it would have."""
+
+    def result() -> None:
+        if isinstance(check := plan.preflight, Future) and (wait or check.done()):
+            check.result()
+
+    try:
+        distributed.from_leader(result)
+    except UrmaError:
+        active.abandon()
+        raise

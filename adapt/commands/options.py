@@ -1,0 +1,166 @@
+"""A command's arguments, with what a resumed run or an earlier one hands on merged in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from urma.adapt.guard.checks import Watcher
+from urma.adapt.models.sources import is_run
+from urma.adapt.settings import DEFAULT_METHOD, DINOV2, MAX_STEPS, PRESETS, Settings, check_number
+from urma.adapt.state.resume import check_options, recorded_options
+from urma.data.images import Size, SizeLike
+from urma.errors import UsageError, suggestion
+from urma.runs.folder import Run, open_run
+from urma.runs.lineage import continued
+from urma.system.files import StrPath
+
+# A run knows its inputs by their bytes, so they may move. The fixed options must stay as they were.
+_INPUTS = "model", "family", "classes", "student", "data", "city", "images", "ignore", "labels", "validation"
+_FIXED = (
+    "method", "preset", "steps", "minutes", "size", "teacher_size", "seed", "label_format", "imagenet",
+    "speedup", "latency", "backend", "export_precision",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Options:
+    """None is an option that was not given. The commands' docstrings explain them."""
+
+    command: str
+    model: StrPath | None = None
+    family: str | None = None
+    classes: StrPath | None = None
+    data: StrPath | None = None
+    city: str | Sequence[str] | None = None
+    images: StrPath | Sequence[StrPath] | None = None
+    ignore: StrPath | None = None
+    video_rate: float | None = None
+    size: SizeLike | None = None
+    teacher_size: SizeLike | None = None  # where the network that learns is another one
+    method: str | None = None
+    preset: str | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    labels: StrPath | Sequence[StrPath] | None = None
+    validation: StrPath | None = None
+    label_format: str | None = None
+    student: StrPath | None = None
+    speedup: float | None = None
+    latency: float | None = None
+    backend: str | None = None
+    export_precision: str | None = None
+    timings: StrPath | None = None
+    imagenet: bool | None = None
+    out: StrPath | None = None
+    resume: bool = False
+    seed: int | None = None
+    device: str | None = None
+    accumulate: int | None = None
+    tensorboard: bool | None = None
+    threads: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # changes to the method's
+    preflight: Callable[[Any, Size], object] | None = None
+    timer: Any = None
+    watcher: Watcher | None = None
+
+    resumed: Run | None = None
+    previous: Run | None = None  # the adapted or distilled run that `model` is
+    given: frozenset[str] = frozenset()  # the inputs that the user named
+
+    def inputs(self) -> dict[str, Any]:
+        return {name: value for name in _INPUTS if (value := getattr(self, name)) is not None}
+
+    def check(self) -> None:
+        check_number("seed", self.seed or 0, 0, 2**31)
+        check_number("steps", self.steps or 0, 0, MAX_STEPS)
+        check_number("minutes", self.minutes or 0, 0, 10**6, whole=False)
+        if self.steps is not None and self.minutes is not None:
+            raise UsageError("--steps and --minutes both set the run's length. Give one.")
+        if self.preset not in (None, *PRESETS):
+            raise UsageError(f"Unknown preset '{self.preset}'. {suggestion(str(self.preset), PRESETS)}")
+        if self.labels and self.validation is not None:
+            raise UsageError(
+                "--labels holds some of its frames out to measure by, so leave out --validation, "
+                "and put those frames among the others."
+            )
+
+
+def options_of(command: str, arguments: Mapping[str, Any]) -> Options:
+    """From a command's `locals()`."""
+    known = {each.name for each in fields(Options)}
+    given = {name: value for name, value in arguments.items() if name in known}
+    options = Options(command, **{name: value for name, value in given.items() if not _is_empty(value)})
+    return replace(options, given=frozenset(options.inputs()))
+
+
+def _is_empty(value: object) -> bool:
+    """click gives an empty tuple for an option that can be repeated."""
+    return isinstance(value, tuple | list) and not value
+
+
+def starting(options: Options) -> Options:
+    """A new run's. Where its model is a run, it has that run's frames unless others are given."""
+    model = options.model
+    run = open_run(model) if model is not None and is_run(Path(model)) else None
+    options = replace(options, previous=run if run and run.product != "source" else None)
+    if run and options.command == "distil":
+        options = replace(options, teacher_size=run.size)
+        return with_frames_of(options, run)
+    if not run or not options.previous or options.command == "train" or options.data or options.images:
+        return options
+    options = replace(options, size=options.size or run.size)
+    return with_frames_of(options, run)
+
+
+def with_frames_of(options: Options, run: Run) -> Options:
+    return _filled(options, run, ("data", "city", "images", "video_rate"))
+
+
+def check_unchanged(options: Options, run: Run) -> None:
+    """Refuse options that differ from those of the run to resume."""
+    then, changes = recorded_options(run), dict(options.settings)
+    fixed = {name: getattr(options, name) for name in _FIXED}
+    if options.command != "train":
+        was = recorded_settings(run)
+        now = was.changed(changes).flat()
+        changes = {name: now[name] for name, value in was.flat().items() if now[name] != value}
+        for name in "reference", "judge":  # which are inputs too
+            changes.pop(name if "none" not in (now[name], was.flat()[name]) else "", None)
+        if not (was.length.most_steps or then["steps"]):
+            fixed |= {"steps": None, "minutes": None}
+    fixed |= {"video_rate": options.video_rate} if then.get("video_rate") else {}
+    fixed |= {name: getattr(options, name) for name in ("ignore", "labels") if not then.get(name)}
+    check_options(run, fixed | changes)
+
+
+def resuming(options: Options, run: Run) -> Options:
+    """What was not given is the run's own. Its minutes became steps once."""
+    names = *_INPUTS, *_FIXED, "video_rate", "accumulate", "tensorboard"
+    options = _filled(options, run, [name for name in names if name != "minutes"])
+    kept_mask = run.ignore_mask if run.ignore_mask.is_file() and "ignore" not in options.given else None
+    changed = {"ignore": kept_mask or options.ignore, "steps": run.record["steps"], "minutes": None}
+    return replace(options, **changed, resumed=run, previous=continued(run))
+
+
+def recorded_settings(run: Run) -> Settings:
+    """The run's own, whatever its method's are today. One that was added since is off."""
+    then = recorded_options(run)
+    return Settings().changed({name: then[name] for name in run.record["settings"]})
+
+
+def reference_of(run: Run | None) -> str | None:
+    """A run's reference, where it was the user's choice, so that a folder or `none` need not be repeated."""
+    if not run or run.record.get("method") != DEFAULT_METHOD:
+        return None
+    usual = {Settings().changed(each).labelling.reference for each in PRESETS.values()} - {"none"} | {DINOV2}
+    return None if (name := recorded_options(run).get("reference")) in usual else name
+
+
+def _filled(options: Options, run: Run, names: Sequence[str]) -> Options:
+    """Frames may have moved from a city to a plain folder, or back."""
+    passed = {"images"} if options.data else {"data", "city"} if options.images else set()
+    then = recorded_options(run)
+    lacking = [name for name in names if getattr(options, name) is None and name not in passed]
+    found: dict[str, Any] = {name: then.get(name) for name in lacking}
+    return replace(options, **found)

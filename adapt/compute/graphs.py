@@ -1,0 +1,137 @@
+"""Replaying a training step as one CUDA graph, so that the GPU does not wait for Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from urma.adapt.compute import distributed
+from urma.adapt.compute.devices import Compute
+from urma.errors import first_line
+from urma.system.progress import log
+
+Step = Callable[..., Tensor]
+
+_WARM_UP = 3  # eager steps. The first allocates the optimiser's state, and the other two are compared
+_READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_INDEXING = "index", "index_put", "index_put_", "_index_put_impl_"
+
+
+class Trace(TorchDispatchMode):
+    """Lists the operations of a block, and among them those for which a GPU and its host would wait."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.operations: list[str] = []
+        self.waits: list[str] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        self.operations.append(name := func.overloadpacket.__name__)
+        tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, Tensor)]
+        if name in _INDEXING:  # only a mask gives a shape that depends on the data
+            reads = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            reads = not _READS.isdisjoint(func.tags)
+        copies = name in ("_to_copy", "copy_") and len({each.device for each in tensors}) > 1
+        uploads = name == "lift_fresh" and result.device.type == self.device.type  # torch.tensor(values)
+        if reads or copies or uploads:
+            self.waits.append(name)
+        return result
+
+
+class Cuda:
+    """The calls to CUDA that replaying needs. Capturing must not happen on the default stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.stream = device, torch.cuda.Stream(device)
+
+    def run(self, work: Callable[[], Tensor]) -> Tensor:
+        usual = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(usual)
+        with torch.cuda.stream(self.stream):
+            result = work()
+        usual.wait_stream(self.stream)
+        return result
+
+    def capture(self, work: Callable[[], Tensor]) -> tuple[Callable[[], object], Tensor]:
+        """What replays the work, and the tensor that each replay fills. The work is only recorded."""
+        graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[self.stream.device_index]
+        state = generator.clone_state()
+        torch.cuda.synchronize(self.device)
+        torch.cuda.empty_cache()  # a graph has its own pool, so the eager steps' memory would lie idle
+        try:
+            with torch.cuda.stream(self.stream):
+                graph.capture_begin(capture_error_mode="thread_local")  # another thread pins memory meanwhile
+                try:
+                    return graph.replay, work()
+                finally:
+                    graph.capture_end()
+        except RuntimeError:
+            generator.graphsafe_set_state(state)  # a capture that fails leaves the generator unusable
+            raise
+
+
+class Replayed:
+    """A step whose tensors keep their shapes. Its result is valid until the next call."""
+
+    def __init__(self, step: Step, cuda: Cuda) -> None:
+        self.step, self.cuda = step, cuda
+        self._call: Callable[[Sequence[Tensor]], Tensor] = self._warm_up
+        self._traces: list[Trace] = []
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self._call(inputs)
+
+    def _warm_up(self, inputs: Sequence[Tensor]) -> Tensor:
+        trace, random_state = Trace(self.cuda.device), torch.get_rng_state()
+
+        def traced() -> Tensor:
+            with trace:
+                return self.step(*inputs)
+
+        result = self.cuda.run(traced)
+        self._traces.append(trace)
+        if len(self._traces) == _WARM_UP:
+            if trace.waits:
+                self._stay_eager(f"it waits for the host in {trace.waits[0]}")
+            elif trace.operations != self._traces[-2].operations:
+                self._stay_eager("its operations differ from step to step")
+            elif self.cuda.device.type != "cpu" and not random_state.equal(torch.get_rng_state()):
+                self._stay_eager("it draws random numbers on the host")
+            else:
+                self._call = self._capture
+        return result
+
+    def _capture(self, inputs: Sequence[Tensor]) -> Tensor:
+        self._inputs = [each.clone() for each in inputs]
+        try:
+            self._graph, self._result = self.cuda.capture(lambda: self.step(*self._inputs))
+            self._call = self._replay
+        except RuntimeError as error:
+            self._stay_eager(first_line(error))
+        return self._call(inputs)
+
+    def _replay(self, inputs: Sequence[Tensor]) -> Tensor:
+        for fixed, new in zip(self._inputs, inputs, strict=True):
+            fixed.copy_(new)
+        self._graph()
+        return self._result
+
+    def _stay_eager(self, why: str) -> None:
+        log.info(f"The step cannot be a CUDA graph, so it runs eagerly, with the same result: {why}.")
+        self._call = lambda inputs: self.step(*inputs)
+
+
+def replayed(step: Step, compute: Compute) -> Step:
+    """The step as fast as this device can repeat it. DistributedDataParallel needs the host in each."""
+    return Replayed(step, Cuda(compute.device)) if compute.is_gpu and distributed.size() == 1 else step
+
+
+def slow_steps(step: Step) -> int:
+    """How many of its first calls say nothing of its speed."""
+    return _WARM_UP + 1 if isinstance(step, Replayed) else 1

@@ -1,0 +1,159 @@
+"""Decoding images and videos into a `FrameStore`, in parallel, and refusing a set that is unfit."""
+
+import hashlib
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.data.store import TensorStore
+from urma.data.folders import is_video
+from urma.data.images import Frame, Size, read_frame, resize_frame
+from urma.data.spot_checks import spread
+from urma.data.video import DEFAULT_RATE, describe_streams, read_video
+from urma.errors import InputError, UnavailableError, listing, require
+from urma.system import hardware
+from urma.system.files import sha256
+from urma.system.prefetch import prefetch
+from urma.system.progress import log, track
+
+T = TypeVar("T")
+
+_SAMPLE = 9  # images whose sizes settle the working size
+_FEW, _FEW_SHARE = 2, 0.05  # of the files, that may be unreadable
+_OTHER_SHAPE = 1.5  # times the aspect ratio. 16:9 beside 4:3 is less, and 3:4 beside 4:3 is more
+_MOST_WORKERS = 16
+
+
+class Decoded(NamedTuple):
+    frames: FrameStore
+    frame_count: int  # of readable frames, which the store need not all hold
+    skipped: list[Path]
+    digest: str  # of the readable files, and of how videos were sampled
+    sizes: list[Size]  # each once, the commonest first
+
+
+class _Frame(NamedTuple):
+    name: str
+    size: Size  # as it came
+    frame: Frame | None  # at the working size, unless the store is to do without it
+
+
+class Decoder:
+    """Each file is decoded once, and now, so that a broken one is not found in the third hour."""
+
+    def __init__(self, paths: Sequence[Path], video_rate: float = DEFAULT_RATE) -> None:
+        self.images = [path for path in paths if not is_video(path)]
+        self.videos, self.video_rate = list(filter(is_video, paths)), video_rate
+        self._sample: dict[Path, Frame] = {}
+        self._faults: dict[Path, str] = {}
+        self._digest = hashlib.sha256()
+
+    @cached_property
+    def frame_size(self) -> Size:
+        """The median of a few frames'. Those are kept for `decode`."""
+        sample = spread(self.images, _SAMPLE)
+        for paths in sample, self.images:
+            for path, frame in zip(paths, _in_parallel(self._read, paths), strict=True):
+                if frame is not None and len(self._sample) < _SAMPLE:
+                    self._sample[path] = frame
+            if self._sample:
+                break
+        sizes = list(map(Size.of, self._sample.values()))
+        if not sizes and self.videos:
+            require("video", "Reading videos", "av")
+        for video in self.videos:
+            with suppress(StopIteration):
+                sizes += [Size.of(next(self._of_video(video)))] if len(sizes) < _SAMPLE else []
+        if not sizes:
+            count, kind = len(self.images) + len(self.videos), "frames" if self.images else "videos"
+            raise InputError(
+                f"None of the {count} {kind} can be read. {next(iter(self._faults.values()), '')}"
+            )
+        return Size(*(statistics.median_low(side) for side in zip(*sizes, strict=True)))
+
+    def decode(self, rows: TensorStore, size: Size, resize: str, most: int | None = None) -> Decoded:
+        """Of more than `most` images, the rows get so many, evenly spaced."""
+        names, sizes = list[str](), Counter[Size]()
+        for each in self._frames(size, resize, set(spread(self.images, most or len(self.images)))):
+            if each.frame is not None:
+                rows.add(len(names), torch.from_numpy(each.frame))
+            names.append(each.name)
+            sizes[each.size] += 1
+        frames, distinct = (
+            FrameStore(rows, size, resize, None, names),
+            [one for one, _ in sizes.most_common()],
+        )
+        return Decoded(frames, len(names), list(self._faults), self._digest.hexdigest(), distinct)
+
+    def check(self, decoded: Decoded, is_new: bool = True) -> None:
+        """A run that has started is not refused for what it started with."""
+        count, faults = len(self.images) + len(self.videos), self._faults
+        if is_new and (len(faults) > max(_FEW, _FEW_SHARE * count) or 2 * len(faults) > count > 1):
+            raise InputError(
+                f"{len(faults)} of the {count} files cannot be read: {listing(faults, 3)}. The first says:",
+                next(iter(faults.values())),
+                "The rest may not show the whole place, so mend or remove those files.",
+            )
+        for path, fault in faults.items():
+            log.warning(f"Skipped {'all or part of a video' if is_video(path) else 'a frame'}. {fault}")
+        narrow, *_, wide = sorted(2 * decoded.sizes, key=lambda size: size.width / size.height)
+        if is_new and not wide.has_shape_of(narrow, _OTHER_SHAPE - 1):
+            raise InputError(
+                f"The frames differ in shape, from {narrow} to {wide}, as portrait and landscape do. One "
+                f"network would see them all stretched to {decoded.frames.size}. Make a run for each shape."
+            )
+
+    def _frames(self, size: Size, resize: str, wanted: set[Path]) -> Iterator[_Frame]:
+        def load(path: Path) -> tuple[_Frame, str] | None:
+            if (frame := self._sample.pop(path) if path in self._sample else self._read(path)) is None:
+                return None
+            small = resize_frame(frame, size, resize) if path in wanted else None
+            return _Frame(path.name, Size.of(frame), small), sha256(path)
+
+        for found in filter(None, track(_in_parallel(load, self.images), "Reading frames", len(self.images))):
+            self._digest.update(found[1].encode())
+            yield found[0]
+        for video in self.videos:
+            taken = 0
+            for frame in self._of_video(video, shown=True):
+                yield _Frame(f"{video.name} {taken}", Size.of(frame), resize_frame(frame, size, resize))
+                taken += 1
+            if taken:
+                log.info(f"Took {taken} frames from {video}, at --video-rate {self.video_rate:g}")
+                self._digest.update(f"{sha256(video)} {self.video_rate} {taken}".encode())
+
+    def _read(self, path: Path) -> Frame | None:
+        try:
+            return None if path in self._faults else read_frame(path)
+        except InputError as error:
+            self._faults[path] = str(error)
+            return None
+
+    def _of_video(self, video: Path, shown: bool = False) -> Iterator[Frame]:
+        """Of each picture stream, as far as it can be read."""
+        streams = []
+        try:
+            streams = describe_streams(video)
+        except (InputError, UnavailableError) as error:
+            self._faults[video] = str(error)
+        if shown and len(streams) > 1:
+            log.info(f"{video} has {len(streams)} picture streams. Frames are taken from each.")
+        for one in streams:
+            try:
+                frames = read_video(video, self.video_rate, one.stream)
+                count = one.frames_at(self.video_rate)
+                for timed in track(frames, f"Reading {video.name}", count) if shown else frames:
+                    yield timed.frame
+            except InputError as error:
+                self._faults.setdefault(video, str(error))
+
+
+def _in_parallel(load: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
+    return prefetch(load, paths, min(_MOST_WORKERS, hardware.cores()))

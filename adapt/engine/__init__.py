@@ -1,1 +1,0 @@
-"""Training machinery: devices, distributed training, optimisation and losses."""

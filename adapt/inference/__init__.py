@@ -1,0 +1,1 @@
+"""Forward passes outside training: a model's, and DINOv2's."""

@@ -1,1 +1,0 @@
-"""The ingredients of adaptation, one to a file."""

@@ -1,0 +1,1 @@
+"""The only training loop, with its losses, auxiliary decoders, optimiser and moving average."""

@@ -13,4 +13,4 @@ _COPY = re.compile(r"\.rf\.[0-9a-z]+$")  # Roboflow's augmented copies of a fram
 def is_held_out(frame: Path) -> bool:
     """By the name alone, so that a frame keeps its side when the set grows, moves or is exported again."""
     name = _COPY.sub("", unicodedata.normalize("NFC", frame.stem).casefold())
-    return int(hashlib.sha256(name.encode(errors="replace")).hexdigest(), 16) % ONE_IN == 0
+    return int(hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8], 16) % ONE_IN == 0

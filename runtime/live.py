@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.1
 _WAITING = 2  # frames
 _GRACE_SECONDS = 0.5
 _CATCH_UP = 0.9  # a backlog is played this much shorter, so that it shrinks
-_SHORTEST_STEP = 1 / 120  # between the frames of a stream that has no times
+_SHORTEST_STEP = 1 / 120  # between frames that have no times, or are known to be old
 
 
 class Receiver:
@@ -170,7 +170,8 @@ class Receiver:
             if self._stop.is_set():
                 return
             paced = pipe is not None and not self._recording and pipe.is_live(seconds)
-            step = _SHORTEST_STEP if untimed else seconds - self._seconds
+            hurried = untimed or (pipe is not None and pipe.is_stale())
+            step = _SHORTEST_STEP if hurried else seconds - self._seconds
             self._offer(picture._replace(seconds=seconds), step, live or paced)
 
     def _begin(self, rate: Fraction) -> None:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from time import monotonic
 
 _BLOCK = 2**15
-_BLOCKS_AHEAD = 1024
+_BLOCKS_AHEAD = 2048
 _POLL_SECONDS = 0.1
 _WINDOW_SECONDS = 2
+_STALE_SECONDS = 1
 _REAL_TIME = 0.85, 1.15
 
 
@@ -41,6 +42,10 @@ class Pipe:
             pace = (self._arrived - arrived) / (seconds - played)
             self._live |= _REAL_TIME[0] < pace < _REAL_TIME[1] and not self._held_back
         return self._live
+
+    def is_stale(self) -> bool:
+        """Whether what is now being read has been waiting for long."""
+        return monotonic() - self._arrived > _STALE_SECONDS
 
     def _fill(self) -> None:
         block = b"more"

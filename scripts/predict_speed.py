@@ -104,7 +104,8 @@ def stages(segment: Segmenter, source: Path, kind: str, count: int, out: Path) -
                 videos.add(videos.draw(TimedFrame(frames[at], float(index / RATE)), found[at]))
 
     return {
-        "decode": cost(lambda: deque(decoded(source), maxlen=0), count),
+        # A few frames stay alive, as in predict. With none, malloc returns their pages after every frame.
+        "decode": cost(lambda: deque(decoded(source), maxlen=4), count),
         "resize": cost(resize, count),
         "network": cost(lambda: deque((segment.run(images[at], [LABELS]) for at in turns), maxlen=0), count),
         "write": cost(write, count),

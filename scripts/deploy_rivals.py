@@ -1,4 +1,4 @@
-"""What the deployment benchmark times: a hand-written baseline, urma's runtime, and plain matrix products."""
+"""What the deployment benchmark times: two hand-written baselines, urma's runtime, and matrix products."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -11,10 +11,12 @@ import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
+from torch.nn import functional as F
 
 from urma.adapt.models.model import Model
 from urma.adapt.models.outputs import main_output
 from urma.data.images import RESIZES, Frame, Labels, Size
+from urma.errors import UnavailableError
 from urma.export.graph import IR_VERSION, OPSET, quiet
 from urma.export.int8.quantisation import CPU, to_int8
 from urma.export.ranges import Calibration
@@ -36,15 +38,16 @@ class _Logits(torch.nn.Module):
 class Baseline:
     """What people write by hand: a plain torch.onnx.export, ONNX Runtime, and NumPy before and after."""
 
-    backend, device, precision = "onnxruntime", "cpu", "fp32"
+    backend, precision = "onnxruntime", "fp32"
     network_seconds = 0.0  # of the last call
 
-    def __init__(self, model: Model, size: Size, threads: int) -> None:
+    def __init__(self, model: Model, size: Size, threads: int, device: str = "cpu") -> None:
+        self.device = device
         with quiet():
             example = torch.zeros(1, 3, size.height, size.width)
             program = torch.onnx.export(_Logits(model).eval(), (example,), input_names=["image"], dynamo=True)
         assert program is not None
-        self._session = _session(program.model_proto.SerializeToString(), threads)
+        self._session = _session(program.model_proto.SerializeToString(), threads, device)
         self._size, self._input = size, model.file.input
         self._mean, self._std = np.array([self._input.mean, self._input.std], np.float32)
 
@@ -61,8 +64,28 @@ class Baseline:
         return np.asarray(Image.fromarray(labels).resize(Size.of(frame), Image.Resampling.NEAREST))
 
 
+class PlainTorch:
+    """What an expert writes by hand: both resizes and the network in torch, and in fp16 on a GPU."""
+
+    backend = "torch"
+    network_seconds = 0.0  # not timed apart, which would add waits on a GPU
+
+    def __init__(self, model: Model, size: Size, threads: int, device: str) -> None:
+        self.device, self._size, self._resize = device, size, model.resize
+        self.precision, self._dtype = ("fp32", torch.float32) if device == "cpu" else ("fp16", torch.float16)
+        self._model = model.clone().to(device, self._dtype, memory_format=torch.channels_last).eval()
+        torch.set_num_threads(threads)
+
+    @torch.no_grad()
+    def __call__(self, frame: Frame) -> Labels:
+        pixels = torch.tensor(frame, device=self.device)[None].permute(0, 3, 1, 2).to(self._dtype)
+        image = F.interpolate(pixels, self._size[::-1], mode=self._resize, antialias=True)
+        labels = self._model(image).argmax(1, keepdim=True).byte()
+        return F.interpolate(labels, frame.shape[:2], mode="nearest-exact")[0, 0].cpu().numpy()
+
+
 class TimedSegmenter(Segmenter):
-    """The product's own call, which also notes how much of it the back end took."""
+    """The product's own call, which also notes how much of it the back end took on the plain path."""
 
     network_seconds = 0.0
 
@@ -97,7 +120,11 @@ def matrix_products(threads: int, backends: Collection[str]) -> Iterator[tuple[s
             yield precision, partial(compiled, [left], share_inputs=True, share_outputs=True)
 
 
-def _session(model: bytes, threads: int) -> Any:
+def _session(model: bytes, threads: int, device: str = "cpu") -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
+    session = onnxruntime.InferenceSession(model, options, providers=[provider])
+    if session.get_providers()[0] != provider:
+        raise UnavailableError(f"ONNX Runtime cannot use {device}. See urma doctor, or pass --device cpu.")
+    return session

@@ -27,7 +27,18 @@ def quick(monkeypatch):
 
 
 def measure(folder, *options):
-    common = "--data", folder / "data", "--city", "tinytown", "--rounds", 2, "--out", folder / "speed.json"
+    common = (
+        "--data",
+        folder / "data",
+        "--city",
+        "tinytown",
+        "--device",
+        "cpu",
+        "--rounds",
+        2,
+        "--out",
+        folder / "speed.json",
+    )
     return CliRunner().invoke(deploy_speed.main, list(map(str, (*options, *common))))
 
 
@@ -43,7 +54,10 @@ def test_a_runs_files_are_timed_and_scored_against_the_baseline(tmp_path):
     assert int8["miou"] > 70
     ratio = statistics.median(baseline["calls_ms"]) / statistics.median(int8["calls_ms"])
     assert int8["ratio"] == pytest.approx(ratio, rel=0.05)
-    assert all(0 < row["outside_network_percent"] < 100 for row in rows.values())
+    in_torch = rows.pop(("plain torch", "torch", "fp32"))
+    assert in_torch["miou"] == pytest.approx(baseline["miou"], abs=1)
+    assert int8["torch_ratio"] == pytest.approx(in_torch["median_ms"] / int8["median_ms"])
+    assert all(0 < row["outside_network_percent"] < 100 and row["frames_a_second"] for row in rows.values())
     assert result["gigaops_a_frame"] * 1e9 == pytest.approx(2 * 9 * (24 * 16 * 3 * 8 + 12 * 8 * 16 * (8 + 3)))
     share = 100 * int8["gigaops_a_second"] / result["matrix_gigaops_a_second"]["int8"]
     assert int8["matrix_rate_percent"] == pytest.approx(share)
@@ -53,8 +67,10 @@ def test_a_runs_files_are_timed_and_scored_against_the_baseline(tmp_path):
 def test_an_architecture_gives_latency_alone_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setitem(deploy_speed.ARCHITECTURES, "deeplabv2-resnet18", ((1, 1, 1, 1), False))
     tiny.write_city(tmp_path / "data", "tinytown", labels=False)
-    assert "latency alone" in measure(tmp_path, "--arch", "deeplabv2-resnet18", "--size", "32x32").output
+    options = "--arch", "deeplabv2-resnet18", "--size", "32x32", "--frame-size", "50x40"
+    assert "latency alone" in measure(tmp_path, *options).output
     result = json.loads((tmp_path / "speed.json").read_text())
+    assert result["frame_sizes"] == ["50x40"]
     assert (result["weights"], {row["miou"] for row in result["rows"]}) == ("random", {None})
     assert {row["precision"] for row in result["rows"]} >= {"fp32", "int8"}
 
@@ -68,9 +84,9 @@ def test_a_student_is_timed_against_its_teacher_deployed_by_hand(tmp_path):
     assert measure(tmp_path, "--run", run.folder).exit_code == 0
     result = json.loads((tmp_path / "speed.json").read_text())
     assert (result["weights"], result["size"], result["teacher"]["size"]) == ("student", "32x24", "64x48")
-    baseline, student = (row["gigaops_a_second"] * row["network_ms"] for row in result["rows"][:2])
+    baseline, student = (row["gigaops_a_second"] * row["network_ms"] for row in result["rows"][:3:2])
     assert baseline == pytest.approx(4 * student)
-    assert result["ratio"] in [row["ratio"] for row in result["rows"][1:]]
+    assert result["ratio"] in [row["ratio"] for row in result["rows"][2:]]
 
 
 def test_a_budgets_student_is_timed_untrained(tmp_path, monkeypatch):

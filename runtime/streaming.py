@@ -1,6 +1,7 @@
 """Reading items in one thread, working on batches of them in others, and yielding the results in order."""
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import Future
@@ -37,7 +38,7 @@ class Pipeline(Generic[T, R]):
     ) -> None:
         self._work, self._key, self._nbytes = work, key, nbytes
         self._batch, self._workers, self._ahead = batch, workers, ahead
-        lock = threading.Lock()
+        lock = threading.RLock()
         self._has_room, self._has_work, self._has_entry = (threading.Condition(lock) for _ in range(3))
         self._waiting: deque[tuple[T, Future[R]]] = deque()
         self._entries: deque[_Entry] = deque()
@@ -50,6 +51,7 @@ class Pipeline(Generic[T, R]):
             threading.Thread(target=self._serve, name="urma-stream-worker", daemon=True)
             for _ in range(self._workers)
         ]
+        stop = weakref.finalize(self, self._stop, reader, workers)  # once: below, or as the process ends
         try:
             for thread in (*workers, reader):
                 thread.start()
@@ -58,10 +60,7 @@ class Pipeline(Generic[T, R]):
                 self._forget(entry)
                 yield entry.result.result()
         finally:
-            self._stop()
-            for thread in (*workers, reader):
-                if thread.is_alive() and thread is not threading.current_thread():
-                    thread.join(READER_WAIT if thread is reader else None)
+            stop()
 
     def _oldest(self) -> _Entry | None:
         with self._has_entry:
@@ -74,12 +73,16 @@ class Pipeline(Generic[T, R]):
             self._bytes -= entry.nbytes
             self._has_room.notify()
 
-    def _stop(self) -> None:
+    def _stop(self, reader: threading.Thread, workers: list[threading.Thread]) -> None:
         with self._has_room:
             self._stopped = True
             self._waiting.clear()
             self._has_room.notify()
             self._has_work.notify_all()
+        if threading.current_thread() in (reader, *workers):  # where the garbage collector may close a stream
+            return
+        for thread in filter(threading.Thread.is_alive, (*workers, reader)):
+            thread.join(READER_WAIT if thread is reader else None)
 
     def _read(self, items: Iterator[T]) -> None:
         last: list[_Entry] = []

@@ -42,8 +42,10 @@ class FastPath:
         """Take the first variant that agrees with `plain` at this working size."""
         try:
             check = Check(self._info, size, plain)
-        except UrmaError as error:
-            return log.warning(f"{self._choice} runs on the plain path: it failed on a test frame. {error}")
+        except Exception as error:
+            return log.warning(
+                f"{self._choice} runs on the plain path. A test frame failed: {_cause(error)}."
+            )
         faults = []
         for variant in variants:
             try:

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -132,6 +134,23 @@ def test_a_stalled_source_does_not_hold_up_closing_and_is_read_no_further(open_m
     resumed.set()
     reader.join()
     assert not read
+
+
+LEFT_OPEN = """
+import itertools, sys
+import numpy as np
+from urma.runtime import Segmenter
+
+stream = Segmenter(sys.argv[1], device="cpu").stream(itertools.repeat(np.zeros((900, 900, 3), np.uint8)))
+print(next(stream).shape)
+"""
+
+
+def test_a_process_ends_cleanly_with_a_stream_left_open(model):
+    done = subprocess.run(
+        [sys.executable, "-c", LEFT_OPEN, model], capture_output=True, text=True, timeout=60
+    )
+    assert (done.stdout, done.stderr, done.returncode) == ("(900, 900)\n", "", 0)
 
 
 def test_several_cameras_stream_through_one_model(open_model):

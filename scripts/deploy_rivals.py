@@ -73,7 +73,8 @@ class PlainTorch:
     def __init__(self, model: Model, size: Size, threads: int, device: str) -> None:
         self.device, self._size, self._resize = device, size, model.resize
         self.precision, self._dtype = ("fp32", torch.float32) if device == "cpu" else ("fp16", torch.float16)
-        self._model = model.clone().to(device, self._dtype, memory_format=torch.channels_last).eval()
+        self._model = model.clone().to(device, self._dtype).eval()
+        self._model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.set_num_threads(threads)
 
     @torch.no_grad()

@@ -183,7 +183,7 @@ def _race(
     rates = {"fp32": 0.0, "int8": 0.0}
     for precision, _, seconds in products:
         rates[precision] = max(rates[precision], 2 * MATRIX_SIDE**3 / statistics.median(seconds) / 1e9)
-    rows = [
+    rows: list[dict[str, Any]] = [
         _row(one, rivals[0], rivals[1], baseline_gigaops if place < 2 else gigaops, rates)
         | {"fast_path": way}
         for place, (one, way) in enumerate(zip(rivals, fast_paths, strict=True))

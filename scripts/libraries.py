@@ -243,7 +243,7 @@ def tried(case: Callable[[], Saved]) -> str:
     run = adapt(made, data="data", city="town", size=size, steps=2, reference="none", out="run")
     if saved.network:
         saved.network.load_state_dict(load_network(run).state_dict())
-    export(run)
+    export(run, allow_worse=True)  # two steps teach a new network nothing
     rows = bench(run, data="data", city="town", memory=False).rows
     scored = ", ".join(f"{row.model} on {row.backend} {row.miou:.0f}" for row in rows)
     return f"{agreement:.1%} of the library's labels. Input: {model.file.input.describe()}. mIoU: {scored}"

@@ -5,7 +5,6 @@ The network keeps its class and its state dict.
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 KINDS = {
@@ -36,6 +35,8 @@ def with_class_scores(network: Any) -> nn.Module:
     if hasattr(network, "attn_mask_probs"):
         _settle_branches(network)
         network.register_load_state_dict_post_hook(_settle_branches)
+        network.register_forward_pre_hook(_hide_buffer)
+        network.register_forward_hook(_show_buffer, always_call=True)
     return network
 
 
@@ -43,7 +44,14 @@ def _class_scores(network: Any, _inputs: object, output: Any) -> dict[str, Tenso
     return {"logits": network.class_predictor(output.class_queries_logits, output.masks_queries_logits)}
 
 
-@torch.no_grad()
 def _settle_branches(network: Any, _keys: object = None) -> None:
     """EoMT branches on a buffer's values. As plain numbers they stop neither a CUDA graph nor an export."""
-    vars(network)["attn_mask_probs"] = tuple(dict(network.named_buffers())["attn_mask_probs"].tolist())
+    network.masking = tuple(network.attn_mask_probs.tolist())
+
+
+def _hide_buffer(network: Any, _inputs: object) -> None:
+    vars(network)["attn_mask_probs"] = network.masking
+
+
+def _show_buffer(network: Any, _inputs: object, _output: object) -> None:
+    vars(network).pop("attn_mask_probs", None)

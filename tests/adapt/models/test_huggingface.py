@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from support import kinds, tiny
 from urma.adapt import adapt
 from urma.adapt.models import hub
+from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import as_pixels, load_model
 from urma.data import cityscapes
 from urma.errors import InputError
@@ -174,6 +175,28 @@ def test_a_missing_weight_is_never_made_up(folder):
     save_file(weights, folder / "model.safetensors")
     with pytest.raises(InputError, match=r"It lacks decode_head\.classifier\.bias"):
         load_model(folder)
+
+
+def test_a_model_of_queries_gives_the_librarys_labels_and_learns(tmp_path, monkeypatch):
+    import transformers
+
+    monkeypatch.setattr(
+        "transformers.models.eomt.modeling_eomt.requires_backends", lambda *_: None
+    )  # its loss
+    layers = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "num_blocks": 1}
+    config = transformers.EomtConfig(num_labels=3, num_queries=4, image_size=64, patch_size=8, **layers)
+    network = transformers.EomtForUniversalSegmentation(config).eval()
+    network.attn_mask_probs.zero_()
+    network.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "EomtImageProcessor"}')
+    fit(model := load_model(tmp_path), model.size)
+    given = network(model.fed(pixels := as_pixels([FRAME])))
+    classes, masks = given.class_queries_logits.softmax(-1)[..., :-1], given.masks_queries_logits.sigmoid()
+    expected = torch.einsum("nqc,nqhw->nchw", classes, masks)
+    torch.testing.assert_close(model(pixels, masks.shape[2:]).exp(), expected, atol=2e-4, rtol=0)
+    assert (model.file.head, model.features_learn) == ("class_predictor", True)
+    network.load_state_dict(model.network.state_dict())
+    assert model.clone().to("meta")(pixels.to("meta")).shape == (1, 3, 64, 64)  # so no value is read
 
 
 def test_code_in_the_folder_is_never_run(saved, tmp_path):

@@ -80,6 +80,8 @@ def init(
         ranking = [_as_stated(trial)] if draft.input_is_stated else rank(trial)
     doubts = draft.doubts + ([] if draft.input_is_stated else _preprocessing_doubts(trial, ranking, sheet))
     file = replace(model.file, input=ranking[0].input)
+    if file.doubts():  # it reads like a slip, which adapt would refuse
+        file = replace(file, input=file.input.rescaled())
     if draft.has_colours:  # which a list of names would lose
         _refuse_overwriting(path := out.with_suffix(".classes.csv").absolute())
         write_class_file(path, model.classes)

@@ -18,7 +18,7 @@ from urma.adapt.models.model import Model, trying
 from urma.adapt.models.model_file import Input, ModelFile
 from urma.adapt.models.onnx_classes import count_before_argmax, own_export
 from urma.adapt.models.onnx_graph import Graph
-from urma.adapt.models.onnx_outputs import choose, segmentations
+from urma.adapt.models.onnx_outputs import choose, equals, segmentations
 from urma.adapt.models.outputs import activation_in, activation_of, main_output, tensors_in
 from urma.adapt.models.programs import Program
 from urma.adapt.models.sigmoids import THRESHOLD
@@ -74,7 +74,7 @@ class Draft:
         found = segmentations(graph, self.file.size)
         known = len(self.names or ()) if self.classes is None else len(load_classes(self.classes))
         widths = (known, known + 1, known - 1) if known else [each.channels or 0 for each in found]
-        output = choose(graph, found, None, widths)
+        output = equals(graph, choose(graph, found, None, widths), found)[0]
         if len(rivals := [each.name for each in found if each.channels == output.channels]) > 1:
             self.doubts.append(
                 f"The file segments as {listing(rivals)}. urma took {output.name!r}. Check 'output'."
@@ -108,16 +108,17 @@ class Draft:
         known, count = self.file.load_classes(), max(channels, 2)
         if multi_label or count == len(known):
             return  # the dry run checks a multi-label network's count
-        if count != len(known) + 1:
+        places = [place for place in known.ignored_ids if place < count]
+        places += [count - 1] * self.file.has_built_in_classes  # by Cityscapes' convention
+        if count != len(known) + 1 or not places:
             raise InputError(
-                f"The network scores {count} classes, but {self.classes} has {len(known)}. "
-                "List one class for each output, or leave out --classes."
+                f"The network scores {count} classes, but {self.classes} has {len(known)}. List one class "
+                "for each output, or leave out --classes. An output that is no class needs a row named void."
             )
-        ignored = next((place for place in known.ignored_ids if place < count), count - 1)
         self.doubts.append(
-            f"One output is no class. urma took that to be number {ignored}: check 'ignore_index'."
+            f"One output is no class. urma took that to be number {places[0]}: check 'ignore_index'."
         )
-        self.file = replace(self.file, ignore_index=ignored)
+        self.file = replace(self.file, ignore_index=places[0])
 
     def _own_names(self, channels: int, multi_label: bool) -> str | list[str]:
         count, names = max(channels, 2), self.names or []
@@ -125,10 +126,9 @@ class Draft:
             adds = multi_label and len(names) == channels and not background_among(names)
             return usable_names([BACKGROUND] * adds + names)
         sets = {len(members): name for name, members in cityscapes.CLASS_SETS.items()} | {20: "cityscapes-19"}
-        known = None if multi_label else sets.get(count)
-        taken = f"took them for {known}" if known else "numbered them"
-        self.doubts.append(f"The weights do not name the {count} outputs, so urma {taken}. Check 'classes'.")
-        return known or ([BACKGROUND] * multi_label + numbered(count))[:MAX_CLASSES]
+        hint = f" If they are those of {sets[count]}, pass that as --classes." if count in sets else ""
+        self.doubts.append(f"The weights do not name the {count} outputs, so urma numbered them.{hint}")
+        return ([BACKGROUND] * multi_label + numbered(count))[:MAX_CLASSES]
 
 
 def _loaded(file: ModelFile, weights: Weights | None) -> Model:

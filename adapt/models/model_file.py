@@ -3,8 +3,8 @@
 import math
 import textwrap
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import tomli_w
@@ -20,7 +20,6 @@ from urma.system.files import StrPath, check_format, check_keys, read_toml, writ
 
 FORMAT = 1
 ARGUMENT_FORMS = "keywords", "namespace", "dict"
-PROGRAMS = ".pt2", ".pt", ".pth", ".torchscript", ".ts", ".jit", ".zip"  # torch.export's and TorchScript's
 _NONE = {"none": True}  # TOML has no such value
 _NOT_FOR_ONNX = "build", "family", "head", "arguments", "arguments_as", "ema"
 _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
@@ -55,6 +54,12 @@ class Input:
     mean: tuple[float, ...] = (0, 0, 0)
     std: tuple[float, ...] = (1, 1, 1)
     resize: str = "bilinear"
+
+    def rescaled(self) -> "Input":
+        """The same sum, with the other of the two usual scales."""
+        scale = 255 if self.scale <= 1 else 1
+        mean, std = (tuple(value * self.scale / scale for value in each) for each in (self.mean, self.std))
+        return replace(self, scale=scale, mean=mean, std=std)
 
     def describe(self) -> str:
         """As a model file spells it."""
@@ -98,7 +103,10 @@ class ModelFile:
 
     @property
     def is_program(self) -> bool:
-        return self.build.lower().endswith(PROGRAMS) and not self.build.startswith(huggingface.PREFIX)
+        """Whether `build` is a file of torch.export or TorchScript, and no name of a class or a model."""
+        path = PureWindowsPath(self.build)  # which knows both kinds of slash
+        is_name = ":" in path.name or self.build.startswith(huggingface.PREFIX)
+        return not is_name and path.suffix not in ("", ".py")
 
     @property
     def can_learn(self) -> bool:
@@ -128,10 +136,11 @@ class ModelFile:
     def doubts(self) -> list[str]:
         """Preprocessing that mixes up pixels from 0 to 1 with pixels from 0 to 255."""
         scale, mean = self.input.scale, max(self.input.mean)
-        if (mean > 1 and mean * scale > 255) or (0 < mean * scale < 1) or scale < 0.01:
+        if (min(mean, scale) > 1 and mean * scale > 255) or (0 < mean < 1 and scale <= 1) or scale < 0.01:
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, and the network sees "
-                "(pixel / scale - mean) / std. A mean near 0.5 needs scale = 255, and one near 120 needs 1."
+                "(pixel / scale - mean) / std. A mean near 0.5 needs scale = 255, and one near 120 needs 1. "
+                "If it really was trained so, write the same sum with the other scale."
             ]
         return []
 

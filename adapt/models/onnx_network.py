@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from urma.adapt.models.model_file import ModelFile
 from urma.adapt.models.onnx_graph import Graph
-from urma.adapt.models.onnx_outputs import choose, segmentations
+from urma.adapt.models.onnx_outputs import choose, equals, segmentations
 from urma.data.classes import IGNORE
 from urma.data.images import Frame, Size, resize_frame
-from urma.errors import InputError
+from urma.errors import InputError, listing
 from urma.system import hardware
 from urma.system.files import sha256
 
@@ -30,6 +30,16 @@ class OnnxNetwork(nn.Module):
         self.graph, self.width = Graph(file.locate(file.weights or "")), widths[0]
         found = segmentations(self.graph, file.size, named=file.output is not None or file.is_kept)
         self.output = choose(self.graph, found, file.output, widths)
+        if (
+            file.output is None
+            and not file.is_kept
+            and len(rivals := equals(self.graph, self.output, found)) > 1
+        ):
+            raise InputError(
+                f"{self.graph.path} segments as {listing(each.name for each in rivals)}, and urma cannot "
+                f"tell which is final. Set 'output' in {file.path}. "
+                f"The likeliest is: output = {rivals[0].name!r}"
+            )
         self.register_buffer("digest", torch.tensor([*bytes.fromhex(sha256(*self.files.values()))]).byte())
         given = file.input
         if self.graph.dtype == "uint8" and (given.scale, *given.mean, *given.std) != (1, 0, 0, 0, 1, 1, 1):

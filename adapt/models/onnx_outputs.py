@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from urma.adapt.models.detectors import semantic_maps
-from urma.adapt.models.onnx_graph import Graph
+from urma.adapt.models.onnx_graph import Graph, read_proto
 from urma.adapt.models.outputs import USUAL, activation_in
 from urma.adapt.models.vendor_metadata import check_task
 from urma.data.classes import MAX_CLASSES
@@ -56,12 +56,32 @@ def segmentations(graph: Graph, size: Size | None = None, named: bool = False) -
             f"{graph.path} does not segment: for a {size} frame it gives {listing(given) or 'no tensor'}. "
             f"urma needs a map of labels, or of finite scores for up to {MAX_CLASSES} classes."
         )
+    return sorted(filter(None, found), key=_order)
 
-    def order(each: Output) -> tuple[int, ...]:
-        rank = {1: 2, None: 1}.get(each.channels, 0)
-        return rank, each.name not in USUAL, "aux" in each.name.lower(), -each.pixels
 
-    return sorted(filter(None, found), key=order)
+def _order(output: Output) -> tuple[int, ...]:
+    rank = {1: 2, None: 1}.get(output.channels, 0)
+    return rank, output.name not in USUAL, "aux" in output.name.lower(), -output.pixels
+
+
+def equals(graph: Graph, output: Output, found: list[Output]) -> list[Output]:
+    """The outputs that neither name nor shape tells from this one, but for other forms of the same scores.
+
+    An auxiliary head branches off early, so the one with the most weights behind it comes first.
+    """
+    alike = [each for each in found if (_order(each), each.channels) == (_order(output), output.channels)]
+    if len(alike) < 2:
+        return alike
+    proto = read_proto(graph.path).graph
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in proto.initializer if len(tensor.dims) > 1}
+    behind = {name: frozenset([name]) for name in sizes}
+    for node in proto.node:
+        weights = frozenset().union(*(behind.get(name, ()) for name in node.input))
+        behind |= dict.fromkeys(node.output, weights)
+    distinct: dict[frozenset[str], Output] = {}
+    for each in alike:
+        distinct.setdefault(behind[each.name], each)
+    return sorted(distinct.values(), key=lambda each: -sum(sizes[name] for name in behind[each.name]))
 
 
 def choose(graph: Graph, found: list[Output], key: str | int | None, widths: Sequence[int]) -> Output:

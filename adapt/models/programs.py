@@ -104,7 +104,8 @@ class Scripted(Program):
     def forward(self, fed: Tensor) -> object:
         if fed.device not in self._on.value:
             self._on.value[fed.device] = _scripted(self.path, fed.device, {})
-        with torch.autocast(fed.device.type, enabled=False), torch.jit.optimized_execution(False):
+        plainly = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with torch.autocast(fed.device.type, enabled=False), plainly:
             return _in_batches(self._on.value[fed.device], fed.float().contiguous(), 1)
 
 
@@ -150,7 +151,7 @@ class Exported(Program):
 
     def _run(self, fed: Tensor) -> object:
         program = self._program.value
-        tensors = dict(self.module.named_parameters(remove_duplicate=False))
+        tensors: dict[str, Tensor] = dict(self.module.named_parameters(remove_duplicate=False))
         tensors |= dict(self.module.named_buffers(remove_duplicate=False))
         inputs = [
             tensors[spec.target] if spec.target else fed for spec in program.graph_signature.input_specs

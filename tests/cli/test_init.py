@@ -60,7 +60,7 @@ def written(result):
 
 
 def test_the_class_its_arguments_the_head_and_the_final_output_are_found(init, urma):
-    table = written(result := init())
+    table = written(result := init(more="--classes cityscapes-19"))
     assert table["build"] == "../net.py:Net"
     assert table["arguments"] == {
         "num_classes": 20,
@@ -71,9 +71,17 @@ def test_the_class_its_arguments_the_head_and_the_final_output_are_found(init, u
     }
     assert (table["head"], table["output"]) == ("last", 1)
     assert (table["classes"], table["ignore_index"]) == ("cityscapes-19", 19)
-    for doubt in "Check 'classes'", "Check 'output'", "cannot tell the preprocessing":
+    for doubt in "check 'ignore_index'", "Check 'output'", "cannot tell the preprocessing":
         assert doubt in result.err
     assert urma("inspect --model made/model.toml --strict").status == 0
+
+
+def test_no_class_is_named_or_dropped_on_a_guess(init):
+    Path("mine.csv").write_text("id,name\n" + "".join(f"{at},c{at}\n" for at in range(1, 20)))
+    assert "a row named void" in init(more="--classes mine.csv").error
+    table = written(result := init())
+    assert (len(table["classes"]), "ignore_index" in table) == (20, False)
+    assert "cityscapes-19" in result.err
 
 
 def test_the_model_file_gives_the_labels_that_the_network_was_trained_to(urma):

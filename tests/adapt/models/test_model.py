@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from urma.adapt import adapt
 from urma.adapt.models.description import describe_model
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import load_model, load_source
+from urma.adapt.models.model_file import write_model_file
 from urma.data.images import Size
 from urma.errors import InputError
 
@@ -158,6 +160,9 @@ def test_classes_and_a_mean_that_cannot_be_meant_are_refused(model_file, edit):
     edit(model_file, "[0.5, 0.5, 0.5]", "[124, 116, 104]")
     with pytest.raises(InputError, match="a mean of 124"):
         load_source(model_file)
+    slip = load_model(model_file)
+    write_model_file(replace(slip.file, input=slip.file.input.rescaled()))
+    torch.testing.assert_close(load_source(model_file).fed(PIXELS), slip.fed(PIXELS))
 
 
 def test_a_class_named_like_a_formula_is_text_in_the_runs_class_file(model_file, edit, run_plus):

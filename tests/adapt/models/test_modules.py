@@ -17,6 +17,7 @@ from urma.adapt.models.model import keep_model, load_model, trial_pixels
 from urma.adapt.models.modules import load_network, model_of
 from urma.data.images import Size
 from urma.errors import InputError, UsageError
+from urma.export.graph import build_graph
 from urma.runs.folder import create_run
 
 NAMES, SIZE = ["road", "sky", "car"], Size(64, 48)
@@ -81,6 +82,16 @@ def test_a_run_opens_without_the_class_at_any_size_that_the_code_treats_alike(ke
     with pytest.raises((ValueError, RuntimeError)):
         opened(trial_pixels(Size(128, 48)))
     assert not load_model(run, "source")(pixels).allclose(model(pixels))
+
+
+def test_a_kept_graph_exports_at_another_size_and_batch(kept):
+    import onnxruntime
+
+    run, model = kept
+    graph, pixels = build_graph(load_model(run), Size(32, 40), batch=2), trial_pixels(Size(32, 40), 2).round()
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    [labels] = session.run(None, {"image": pixels.permute(0, 2, 3, 1).byte().numpy()})
+    assert (labels == model(pixels).argmax(1).numpy()).mean() > 0.99
 
 
 def test_a_run_holds_no_pickle_and_no_path(kept):

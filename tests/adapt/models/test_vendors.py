@@ -1,10 +1,14 @@
 """Other makers' ONNX files: what their metadata states, and outputs that only look like class scores."""
 
+import json
+import sys
 import tomllib
+import types
 
 import onnx
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from support import vendor
 from urma.adapt import init
@@ -83,3 +87,50 @@ def test_a_file_for_another_task_is_refused_with_or_without_a_model_file(initial
         initialised(ULTRALYTICS | {"task": task})
     with pytest.raises(InputError, match=said):
         load_model(tmp_path / "model.toml")
+
+
+def test_of_two_heads_init_takes_the_deeper_and_a_model_file_must_say(tmp_path, city):
+    path = vendor.write_onnx(tmp_path)
+    proto = onnx.load(tmp_path / "vendor.onnx")
+    graph, early = proto.graph, torch.ones(3, 3, 1, 1).numpy()
+    graph.initializer.append(onnx.numpy_helper.from_array(early, "early"))
+    graph.node.append(onnx.helper.make_node("Conv", ["x", "early"], ["first"], strides=[4, 4]))
+    graph.output.insert(0, onnx.ValueInfoProto(name="first"))
+    onnx.save(proto, tmp_path / "vendor.onnx")
+    with pytest.raises(InputError, match="output = 'result'"):
+        load_model(path)
+    frames = city["data"] / "tinytown/images/train"
+    made = init(tmp_path / "vendor.onnx", images=frames, out=tmp_path / "new.toml")
+    assert load_model(made).file.output == "result"
+
+
+def test_an_ultralytics_checkpoint_of_instances_is_refused_without_the_library(tmp_path, monkeypatch):
+    kind = type("SegmentationModel", (torch.nn.Conv2d,), {"__module__": "ultralytics"})
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "ultralytics", types.SimpleNamespace(SegmentationModel=kind))
+        torch.save({"model": kind(3, 3, 1), "ema": None}, tmp_path / "best.pt")
+    with pytest.raises(InputError, match="detects objects or instances"):
+        load_model(tmp_path / "best.pt")
+
+
+def test_a_saved_smp_model_is_built_and_fed_as_its_files_say(tmp_path, monkeypatch):
+    """scripts/libraries.py tries the real library, which is no dependency."""
+    (tmp_path / "segmentation_models_pytorch.py").write_text(
+        "import torch, types\n"
+        "class Unet(torch.nn.Conv2d):\n"
+        "    def __init__(self, encoder_weights, classes):\n"
+        "        assert encoder_weights is None\n"
+        "        super().__init__(3, classes, 1)\n"
+        "base = types.SimpleNamespace(SegmentationModel=Unet)"
+    )
+    (folder := tmp_path / "saved").mkdir()
+    (folder / "config.json").write_text('{"_model_class": "Unet", "encoder_weights": "ssl", "classes": 1}')
+    save_file(torch.nn.Conv2d(3, 1, 1).state_dict(), folder / "model.safetensors")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match=r"preprocessing is unknown.*urma init"):
+        load_model(folder)
+    step = {"__class_fullname__": "Normalize", "mean": [9, 9, 9], "std": [2, 2, 2], "max_pixel_value": 1}
+    (folder / "albumentations_config_eval.json").write_text(json.dumps({"transform": {"transforms": [step]}}))
+    model = load_model(folder)
+    del sys.modules["segmentation_models_pytorch"]
+    assert (model.classes.names, model.file.input.mean) == (("background", "class 0"), (9, 9, 9))

@@ -106,7 +106,7 @@ def samples(paths: list[Path], info: ModelInfo) -> list[Sample]:
 @torch.no_grad()
 def expect(model: Model, sample: Sample, info: ModelInfo) -> Expected:
     """On the device that the model is on."""
-    expected, device = Expected(sample, [], [], []), next(model.parameters()).device
+    expected, device = Expected(sample, [], [], []), getattr(model, "device", "cpu")
     for index, frame in enumerate(sample.frames("Labelling with torch")):
         pixels = as_pixels([resize_frame(frame, info.network_size or sample.size, info.resize)])
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 has only fp16's digits

@@ -314,6 +314,7 @@ TUNING = replace(
     DISTILLING,
     length=Length(epochs=8.0, min_steps=400, most_steps=4000, crops_per_frame=8),
     cropping=replace(DISTILLING.cropping, batch=8),
+    labelling=replace(DISTILLING.labelling, soft=True),
     loss=replace(DISTILLING.loss, loss_stride=2),
     optimisation=Optimisation("adamw", lr=5e-5, schedule="decay", head_rate=20.0, weight_decay=0.01),
 )

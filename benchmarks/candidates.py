@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from urma.benchmarks.stopwatch import Bare, Files, Stopwatch, usable, ways
 from urma.data.images import parse_size, read_frame, write_image
-from urma.errors import InputError, first_line
+from urma.errors import InputError, UrmaError, first_line
 from urma.export.preflight import require_packages
-from urma.metrics.timings import Timings, write_timings
+from urma.metrics.timings import Timing, Timings, write_timings
 from urma.runs.folder import open_run
 from urma.runtime.backends.selection import check_options
 from urma.runtime.backends.tensorrt.library import find_gpu
@@ -18,6 +18,7 @@ from urma.system import hardware
 from urma.system.files import StrPath, check_format, read_json, write_json
 from urma.system.progress import log, track
 from urma.system.scratch import scratch_folder
+from urma.system.shortages import lacking_memory
 
 if TYPE_CHECKING:
     from urma.adapt.commands.budget import Candidates, Time
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 INDEX, FRAME, TIMINGS = "candidates.json", "frame.png", "timings.json"
 _TEACHER = "teacher"
+_SLOWEST_MS = 1000  # beyond a student that takes longer, none is timed
 
 
 @contextmanager
@@ -94,26 +96,40 @@ def time_candidates(
     check_options(backend, device, threads, precision)
     folder, allowed = Path(folder), usable(ways(backend, device, precision))
     teacher, students = _read_index(folder)
-    first = _home(folder, *students[0])
+    first = _home(folder, *students[-1])
     if not (present := [way for way in allowed if (first / way.file).is_file()]):
         raise InputError(
             f"{first} has no {allowed[0].file}. Copy the whole folder, or write the candidates again with no "
             "--backend and --export-precision."
         )
-    timings, files = {}, (folder / _TEACHER).joinpath if (folder / _TEACHER).is_dir() else None
+    files = (folder / _TEACHER).joinpath if (folder / _TEACHER).is_dir() else None
     with ExitStack() as stack:
         stopwatch = Stopwatch(files, read_frame(folder / FRAME), present, threads, stack)
-        for at in sorted(range(len(students)), key=lambda at: at != len(students) // 2):  # it settles the way
-            name, size = students[at]
-            timings[at] = stopwatch.time(name, _home(folder, name, size).joinpath)
-            log.info(str(timings[at]))
+        timings = _time_all(stopwatch, folder, students)
     kind, _, index = timings[0].device.partition(":")
     gpu = find_gpu(int(index or 0)) if kind == "cuda" else None
     machine = hardware.describe() | {"gpu": gpu and gpu.name, "threads": threads or hardware.cores()}
-    write_timings(
-        folder / TIMINGS, Timings(teacher, machine, tuple(map(timings.__getitem__, sorted(timings))))
-    )
+    write_timings(folder / TIMINGS, Timings(teacher, machine, tuple(timings)))
     return folder / TIMINGS
+
+
+def _time_all(stopwatch: Stopwatch, folder: Path, students: Sequence[tuple[str, str]]) -> list[Timing]:
+    """From the middle one, which settles the way, to the fastest, and then up as far as the device can go."""
+    timings, middle = {}, len(students) // 2
+    for at in [*range(middle, len(students)), *reversed(range(middle))]:
+        name, size = students[at]
+        if at < middle and timings[at + 1].ms > _SLOWEST_MS:
+            log.info(f"Left out {name} at {size} and any larger student, as too slow on this device")
+            break
+        try:
+            timings[at] = stopwatch.time(name, _home(folder, name, size).joinpath)
+        except Exception as error:
+            if at >= middle or not (isinstance(error, UrmaError) or lacking_memory(error)):
+                raise
+            log.warning(f"Left out {name} at {size} and any larger student. {first_line(error)}")
+            break
+        log.info(str(timings[at]))
+    return [timings[at] for at in sorted(timings)]
 
 
 def _read_index(folder: Path) -> tuple[dict[str, object], list[tuple[str, str]]]:

@@ -12,10 +12,12 @@ from urma.cli.terminal import out
 _OF_CANDIDATES = "model", "backend", "export_precision", "family", "classes", "data", "city", "images"
 
 
-@click.command("distil", short_help="Train a smaller, faster network from a run or a model.")
+@click.command("distil", short_help="Train a faster or a more accurate network from a run or a model.")
 @click.argument("model", required=False, type=options.PATH, metavar="[RUN | MODEL]")
 @click.option("--speedup", type=float, metavar="X", help="Choose a student this many times as fast.")
-@click.option("--latency", type=float, metavar="MS", help="Choose a student that takes this long at most.")
+@click.option(
+    "--latency", type=float, metavar="MS", help="Choose the most accurate student within this time."
+)
 @options.backend
 @click.option("--export-precision", metavar="NAME",
               help="What will ship: fp32, fp16, bf16 or int8.  [default: the fastest here]")  # fmt: skip
@@ -54,7 +56,7 @@ _OF_CANDIDATES = "model", "backend", "export_precision", "family", "classes", "d
 @resuming.accumulate
 @resuming.tensorboard
 def command(candidates: Path | None, **given: Any) -> None:
-    """Train a smaller student to label frames as a teacher does. It needs no labels.
+    """Train a student, smaller or larger, to label frames as a teacher does. It needs no labels.
 
     The teacher is a run, by default the newest, or a model. The result is a new run.
     """

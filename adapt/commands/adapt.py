@@ -13,12 +13,13 @@ from urma.adapt.commands.labels import find_labels
 from urma.adapt.commands.lifecycle import execute
 from urma.adapt.commands.options import Options, options_of, recorded_settings, reference_of
 from urma.adapt.commands.plan import Plan, start_preflight
-from urma.adapt.commands.teaching import most_frames, taught_plan, with_labels
+from urma.adapt.commands.teaching import Learner, most_frames, taught_plan, with_labels
 from urma.adapt.compute.devices import Compute
 from urma.adapt.guard.checks import Watcher
+from urma.adapt.models.dinov2 import DinoSegmenter
 from urma.adapt.models.model import Model, norms
 from urma.adapt.models.sources import only_teaches
-from urma.adapt.settings import DEFAULT_METHOD, METHODS, SettingChanges, Settings, settings_for
+from urma.adapt.settings import DEFAULT_METHOD, METHODS, TUNING, SettingChanges, Settings, settings_for
 from urma.data.images import Size, SizeLike
 from urma.errors import UsageError
 from urma.runs.folder import Run, find_resumable
@@ -89,7 +90,7 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
     else:
         settings = settings_for(method, preset, **options.settings)
         options = _checked(options, method)
-    inputs = read_inputs(options, options.size, device, most_frames(settings))
+    inputs = read_inputs(options, options.size, device, most_frames(settings, options))
     source, frames = inputs.model, inputs.frames
     if not options.resumed:
         _check_suits(source, method, settings, options.steps)
@@ -99,12 +100,11 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
     labels = find_labels(options, inputs) if learns else (None, None)
     settings = with_labels(settings, options, labels[0])
     steps = settings.default_steps(inputs.decoded.frame_count)
-    plan = taught_plan(
-        options, inputs, labels, source.clone(), frames, settings, steps, started,
-        "the starting model" if options.previous else "the source model",
-        {"method": method, "preset": preset if method == DEFAULT_METHOD else None},
-    )  # fmt: skip
-    return replace(plan, summary=f"Adapting to {plan.summary} of {method}", preflight=preflight)
+    plan = taught_plan(options, inputs, labels, Learner(source.clone(), frames, settings, steps), started)
+    record = {**plan.record, "method": method, "preset": preset if method == DEFAULT_METHOD else None}
+    return replace(
+        plan, summary=f"Adapting to {plan.summary} of {method}", record=record, preflight=preflight
+    )
 
 
 def _checked(options: Options, method: str) -> Options:
@@ -121,6 +121,10 @@ def _inherited(settings: Settings, options: Options, inputs: Inputs) -> Settings
     changes: dict[str, object] = {}
     if inputs.is_same_place and settings.labelling.batch_norm == "choose" and options.labels:
         changes |= {"batch_norm": "set", "bn_amount": 0.0}
+    if isinstance(inputs.model.network, DinoSegmenter):  # which a CNN's rate would wreck
+        changes["backbone_rate"] = min(
+            1, TUNING.optimisation.lr / METHODS[options.method or DEFAULT_METHOD].optimisation.lr
+        )
     if settings.labelling.reference != "none":
         changes["reference"] = reference_of(options.previous)
     return settings.changed(changes).changed(options.settings)

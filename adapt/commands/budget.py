@@ -6,7 +6,6 @@ Counts of operations only say which to time next: INT8 doubles one network's spe
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
-from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,9 @@ import torch
 
 from urma.adapt.commands.inputs import Inputs
 from urma.adapt.models.model import Model
-from urma.adapt.models.students import Candidate, build_student, candidates, operations
+from urma.adapt.models.students import Candidate, build_student, candidates
 from urma.adapt.settings import check_number
 from urma.adapt.state.resume import located, model_hashes
-from urma.data.classes import Classes
 from urma.data.images import Frame, Size, resize_frame
 from urma.errors import InputError, UnavailableError, UsageError, listing
 from urma.metrics.timings import Timing, read_timings
@@ -27,6 +25,8 @@ from urma.system.files import StrPath
 from urma.system.progress import log
 
 MARGIN = 1.05  # for the noise of timing, and for the few layers that an INT8 export may leave in fp32
+# How far over the budget DINOv2's operations may put it, and still get it timed. A GPU hides more of them.
+_DOUBT_ON_CPU, _DOUBT_ON_GPU = 1.25, 4
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Candidates:
         }
 
     def students(self) -> list[Candidate]:
-        return candidates(self.teacher, self.size)
+        return candidates(self.size)
 
     def untrained(self, student: Candidate) -> Model:
         """It takes as long as it will once it is trained."""
@@ -111,12 +111,14 @@ class Budget:
         if self.timings is None:
             timer = timer or _installed_timer()
             with timer(offer, self.backend, self.export_precision) as time:
-                timings, machine = search(offer, time, self.slack), hardware.describe()
+                timings, machine = self._search(offer, time), hardware.describe()
         else:
             timings, machine = self._from_file(Path(self.timings), offer)
         chosen = next((timing for timing in timings if self.slack(timing) >= 1), None)
         chosen = chosen or self.unmet(max(timings, key=self.slack))
         log.info(f"Chose for {self}: {chosen}")
+        if self.latency and chosen.teacher_ms and MARGIN * chosen.teacher_ms <= self.latency:
+            log.info("The teacher meets this budget too. urma bench tells which of the two is more accurate.")
         return {
             "file": located(self.timings),
             "camera": str(Size.of(offer.frame)),
@@ -125,12 +127,35 @@ class Budget:
             "chosen": asdict(chosen),
         }
 
+    def students(self, offer: Candidates) -> list[Candidate]:
+        return offer.students()
+
+    def _search(self, offer: Candidates, time: Time) -> list[Timing]:
+        """Time students until one that fits lies next to one that does not. The timings are in their order.
+
+        DINOv2 takes long to export, so one that is clearly too slow is ruled out by its operations alone.
+        """
+        students, timings = self.students(offer), {}
+        costs = [student.operations(offer.teacher.classes) for student in students]
+        low, high = 0, len(students)  # the first that fits is from low to high
+        at = (sum(student.is_dinov2 for student in students) + high) // 2
+        while low < high:
+            timings[at] = timing = time(students[at])
+            log.info(str(timing))
+            room = self.slack(timing)
+            low, high = (low, at) if room >= 1 else (at + 1, high)
+            most, doubt = room * costs[at], _DOUBT_ON_CPU if timing.device == "cpu" else _DOUBT_ON_GPU
+            at = next((other for other in range(low, high) if costs[other] <= most), high - 1)
+            if students[at].is_dinov2 and costs[at] > doubt * most:
+                break
+        return [timings[at] for at in sorted(timings)]
+
     def _from_file(self, path: Path, offer: Candidates) -> tuple[list[Timing], dict[str, Any]]:
         found, again = read_timings(path), "Write the candidates again with --candidates, and time those."
         if other := [key for key, value in offer.identity().items() if found.teacher.get(key) != value]:
             raise InputError(f"{path} was made for another teacher: not the same {listing(other)}. {again}")
         rows = {(row.student, row.size): row for row in found.timings}
-        keys = [(one.name, str(one.size)) for one in offer.students()]
+        keys = [(one.name, str(one.size)) for one in self.students(offer)]
         if not (timings := [rows[key] for key in keys if key in rows]):
             raise InputError(f"{path} times none of this urma's students. {again}")
         first = timings[0]
@@ -155,10 +180,14 @@ class NoSlower(Budget):
     """For the student that replaces an ONNX file. Nobody asked for this budget, so it refuses no run."""
 
     def __str__(self) -> str:
-        return "the ONNX file's speed"
+        return "the file's own speed"
+
+    def students(self, offer: Candidates) -> list[Candidate]:
+        """DINOv2 would take many times as long to export and to train."""
+        return [student for student in offer.students() if not student.is_dinov2]
 
     def unmet(self, best: Timing) -> Timing:
-        log.warning(f"No student is clearly as fast as the ONNX file, so urma takes the fastest: {best}.")
+        log.warning(f"No student is clearly as fast as the file, so urma takes the fastest: {best}.")
         return best
 
 
@@ -169,27 +198,3 @@ def _installed_timer() -> Timer:
     raise UnavailableError(
         "Nothing is installed that times students. Install urma with pip, or pass `timer`."
     )
-
-
-def search(offer: Candidates, time: Time, slack: Callable[[Timing], float]) -> list[Timing]:
-    """Time students until one that fits lies next to one that does not. The timings are in their order."""
-    students, timings, cost = offer.students(), {}, partial(_operations, offer.teacher.classes)
-    low, high, at = 0, len(students), len(students) // 2  # the first that fits is from low to high
-    while low < high:
-        timings[at] = time(students[at])
-        log.info(str(timings[at]))
-        room = slack(timings[at])
-        low, high = (low, at) if room >= 1 else (at + 1, high)
-        most = room * cost(students[at])
-        at = next((other for other in range(low, high) if cost(students[other]) <= most), high - 1)
-    return [timings[at] for at in sorted(timings)]
-
-
-def _operations(classes: Classes, student: Candidate) -> float:
-    return _operations_a_pixel(classes, student.name) * student.size.width * student.size.height
-
-
-@cache
-def _operations_a_pixel(classes: Classes, name: str) -> float:
-    with torch.random.fork_rng(devices=[]):
-        return operations(build_student(name, classes, None, pretrained=False), Size(32, 32)) / 32**2

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from typing_extensions import Unpack
@@ -13,7 +12,7 @@ from urma.adapt.commands.labels import find_labels
 from urma.adapt.commands.lifecycle import execute
 from urma.adapt.commands.options import Options, options_of, recorded_settings, reference_of
 from urma.adapt.commands.plan import Plan, has_start, start_preflight
-from urma.adapt.commands.teaching import most_frames, taught_plan, with_labels
+from urma.adapt.commands.teaching import Learner, most_frames, taught_plan, with_labels
 from urma.adapt.compute import distributed
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.decoding import Decoder
@@ -105,99 +104,116 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
     )
     if not options.resumed:
         budget.check(options.student, options.size)
-    return _student_plan(options, device, started, budget, "its teacher", {"method": "distil"})
+    plan = _student_plan(options, device, started, budget)
+    return replace(plan, record={**plan.record, "method": "distil"})
 
 
 def plan_replacement(options: Options, device: torch.device, started: float) -> Plan:
-    """`adapt` of an ONNX file, whose student is no slower than the file, even in fp32."""
+    """`adapt` of a file that cannot learn, whose student is no slower than the file, even in fp32."""
     if options.method not in (None, DEFAULT_METHOD):
         cause = "trains a model's own weights" if options.method in METHODS else "is unknown"
-        raise UsageError(f"The method {options.method} {cause}. For an ONNX file, leave out --method.")
+        raise UsageError(f"The method {options.method} {cause}. For this file, leave out --method.")
     if needless := [flag(name) for name in _OWN_NETWORK if options.settings.get(name) is not None]:
         raise UsageError(
-            "An ONNX file teaches a new network, whose last step the guard compares with it. "
+            "This file can only teach a new network, whose last step the guard compares with it. "
             f"So leave out {listing(needless)}."
         )
     if not options.resumed:
-        log.info("An ONNX file cannot learn, so it will teach a new network, which is the result")
+        log.info("This file cannot learn, so it will teach a new network, which is the result")
     budget = NoSlower(speedup=1, backend="onnxruntime", export_precision="fp32")
-    record = {"method": DEFAULT_METHOD, "product": "student"}
-    return _student_plan(replace(options, preflight=None), device, started, budget, "the ONNX file", record)
+    plan = _student_plan(replace(options, preflight=None), device, started, budget)
+    return replace(plan, record={**plan.record, "method": DEFAULT_METHOD, "product": "student"})
 
 
-def _student_plan(
-    options: Options,
-    device: torch.device,
-    started: float,
-    budget: Budget,
-    baseline: str,
-    record: dict[str, Any],
-) -> Plan:
-    preset = options.preset or Compute(device).preset
-    _check_learns(usual := _settings(options, preset, "", False), options.steps)
-    inputs = read_inputs(options, options.teacher_size, device, most_frames(usual))
+def _student_plan(options: Options, device: torch.device, started: float, budget: Budget) -> Plan:
+    options = replace(options, preset=options.preset or Compute(device).preset)
+    _check_learns(usual := _settings(options, str(options.student), cleans=False), options.steps)
+    inputs = read_inputs(options, options.teacher_size, device, most_frames(usual, options))
     _check_sharp(options, inputs)
-    labels, name, size, timed = find_labels(options, inputs), str(options.student), options.size, None
+    labels, timed = find_labels(options, inputs), None
     if budget and not options.resumed:
         timed = distributed.from_leader(lambda: budget.choose(Candidates.of(inputs), options.timer))
-        name, size = timed["chosen"]["student"], timed["chosen"]["size"]
-    settings = with_labels(_settings(options, preset, name, labels[0] is not None), options, labels[0])
-    asked = None if size is None else parse_size(size)
-    torch.manual_seed(options.seed or 0)
-    model, hashes = _load(options, name, inputs, asked or inputs.frames.size, settings)
-    frames = _frames_for(model, asked, options, inputs)
-    preflight = None if is_student_name(name) else start_preflight(options, model, frames.size)
-    steps = settings.default_steps(inputs.decoded.frame_count)
-    if options.steps is None and options.minutes is None:
-        settings, steps = _lengthened(
-            settings,
-            steps,
-            operations(inputs.model, inputs.frames.size) / max(1, operations(model, frames.size)),
-        )
-    record = (
-        record
-        | budget.options()
-        | {"budget": timed, "preset": preset, "teacher_size": str(inputs.frames.size)}
+        options = replace(options, student=timed["chosen"]["student"], size=timed["chosen"]["size"])
+    name = str(options.student)
+    settings = _settings(options, name, cleans=bool(labels[0]) or _cleans(options, inputs.model))
+    learner, hashes = _learner(options, inputs, with_labels(settings, options, labels[0]))
+    preflight = (
+        None if is_student_name(name) else start_preflight(options, learner.model, learner.frames.size)
     )
-    record["student"] = name if is_student_name(name) else origin(name)
-    plan = taught_plan(options, inputs, labels, model, frames, settings, steps, started, baseline, record)
+    plan = taught_plan(options, inputs, labels, learner, started)
     if not plan.steps:
         raise UsageError("Labelling alone leaves the student no steps. Give more --minutes.")
-    named = {
-        "name": f"{plan.name}-student",
-        "title": "Distilling",
-        "summary": f"Distilling {name} on {plan.summary}",
+    record = {
+        "student": name if is_student_name(name) else origin(name),
+        "budget": timed,
+        "preset": options.preset,
+        "teacher_size": str(inputs.frames.size),
     }
-    return replace(plan, **named, hashes={**plan.hashes, **hashes}, preflight=preflight)  # type: ignore[arg-type]
+    return replace(
+        plan,
+        name=f"{plan.name}-student",
+        title="Distilling",
+        summary=f"Distilling {name} on {plan.summary}",
+        record={**plan.record, **budget.options(), **record},
+        hashes={**plan.hashes, **hashes},
+        preflight=preflight,
+    )
 
 
-def _settings(options: Options, preset: str, student: str, has_labels: bool) -> Settings:
-    """DINOv2 cleans the labels where it did so for the teacher's run, or has true labels to spread."""
-    replaces, run = options.command == "adapt", options.previous
+def _settings(options: Options, student: str, cleans: bool) -> Settings:
+    """With `cleans`, DINOv2 corrects the teacher's labels."""
+    replaces = options.command == "adapt"
     if options.resumed:
         settings = recorded_settings(options.resumed)
     else:
-        is_dinov2, changes = student in dinov2.SHAPES, dict(PRESETS[preset])
-        reference = reference_of(run) or changes.get("reference", DINOV2)
-        if is_dinov2:  # which has its own schedule, and needs a tuned teacher only if that is the larger
-            changes = {
-                "tune_steps": changes.get("tune_steps") if dinov2.PUBLISHED[student] != reference else None
-            }
-        cleans = replaces or has_labels or is_dinov2 or _was_cleaned(run)
-        changes |= {"reference": reference if cleans else "none", "judge": "reference" if replaces else None}
-        settings = (TUNING if is_dinov2 else DISTILLING).changed(changes)
+        changes = dict(PRESETS[str(options.preset)])
+        reference = reference_of(options.previous) or changes.get("reference", DINOV2)
+        settings = DISTILLING.changed(changes)
+        if student in dinov2.SHAPES:  # which has its own schedule, and gains only from a larger tuned teacher
+            is_smaller = (options.settings.get("reference") or reference) != dinov2.PUBLISHED[student]
+            settings = TUNING.changed({"tune_steps": changes.get("tune_steps") if is_smaller else None})
+        settings = settings.changed(
+            {"reference": reference if cleans else "none", "judge": "reference" if replaces else None}
+        )
     settings = settings.changed(options.settings)
     return replace(settings, labelling=replace(settings.labelling, soft=not replaces))
 
 
-def _was_cleaned(run: Run | None) -> bool:
-    """Whether DINOv2 cleaned the run's labels, and the guard found no fault with the result."""
-    outcome = run and (run.record.get("verdict") or {}).get("outcome")
-    return bool(
-        run
-        and recorded_options(run).get("reference", "none") != "none"
-        and outcome not in ("source", "worse")
+def _cleans(options: Options, teacher: Model) -> bool:
+    """Whether DINOv2 can improve on this teacher, where there are no true labels for it to spread.
+
+    Otherwise a student copies its teacher, unless DINOv2 cleaned that one's labels and the guard approved.
+    """
+    if options.command == "adapt" or options.settings.get("tune_steps"):
+        return True
+    if isinstance(teacher.network, dinov2.DinoSegmenter):
+        return False
+    if str(options.student) in dinov2.SHAPES:
+        return True
+    if not (run := options.previous) or recorded_options(run).get("reference", "none") == "none":
+        return False
+    return (run.record.get("verdict") or {}).get("outcome") not in ("source", "worse")
+
+
+def _learner(options: Options, inputs: Inputs, settings: Settings) -> tuple[Learner, dict[str, str]]:
+    """And the student's hashes. A resumed run has its own copy, against which one that is named is held."""
+    asked, hashes = None if options.size is None else parse_size(options.size), {}
+    torch.manual_seed(options.seed or 0)
+    if options.resumed and has_start(options.resumed) and "student" not in options.given:
+        model = Model(read_model_file(options.resumed.model_file))
+    else:
+        copy = settings.labelling.reference
+        copy = (reference_of(options.previous) or copy) if copy == "none" else copy
+        model = trainable(load_student(str(options.student), inputs.model, asked or inputs.frames.size, copy))
+        hashes = {f"student's {what}": digest for what, digest in model_hashes(model).items()}
+    frames, steps = (
+        _frames_for(model, asked, options, inputs),
+        settings.default_steps(inputs.decoded.frame_count),
     )
+    if options.steps is None and options.minutes is None:
+        saving = operations(inputs.model, inputs.frames.size) / max(1, operations(model, frames.size))
+        settings, steps = _lengthened(settings, steps, saving)
+    return Learner(model, frames, settings, steps), hashes
 
 
 def _lengthened(settings: Settings, steps: int, saving: float) -> tuple[Settings, int]:
@@ -211,30 +227,17 @@ def _lengthened(settings: Settings, steps: int, saving: float) -> tuple[Settings
     return settings, round(factor * steps)
 
 
-def _load(
-    options: Options, name: str, inputs: Inputs, size: Size, settings: Settings
-) -> tuple[Model, dict[str, str]]:
-    """A resumed run needs nothing but its own copy. A student that is named is held against that."""
-    if options.resumed and has_start(options.resumed) and "student" not in options.given:
-        return Model(read_model_file(options.resumed.model_file)), {}
-    model = trainable(load_student(name, inputs.model, size, settings.labelling.reference))
-    return model, {f"student's {what}": digest for what, digest in model_hashes(model).items()}
-
-
 def _frames_for(student: Model, asked: Size | None, options: Options, inputs: Inputs) -> FrameStore:
     """At the size asked for, or else at the student's own if that suits them, or else at the teacher's."""
-    frames, own = inputs.frames, working_size(None, student.size, inputs.decoded.sizes[0]) == student.size
+    frames, device = inputs.frames, inputs.frames.compute.device
+    suits = working_size(None, student.size, inputs.decoded.sizes[0]) == student.size
     size = dry_run.fit(
-        student.to(frames.compute.device),
-        asked or (own and student.size) or frames.size,
-        exact=asked is not None,
+        student.to(device), asked or (suits and student.size) or frames.size, exact=bool(asked)
     )
     if size.width <= frames.size.width and size.height <= frames.size.height:
         return frames.at(size, student.resize)
-    decoder = Decoder(
-        inputs.files.paths, sampling_rate(options.video_rate)
-    )  # for detail that the teacher's lack
-    larger = decoder.decode(new_store(options, frames.compute.device), size, student.resize, inputs.most)
+    decoder = Decoder(inputs.files.paths, sampling_rate(options.video_rate))  # the teacher's lack the detail
+    larger = decoder.decode(new_store(options, device), size, student.resize, inputs.most)
     return replace(larger.frames, mask=frames.mask)
 
 
@@ -246,15 +249,12 @@ def _check_learns(settings: Settings, steps: int | None) -> None:
 
 
 def _check_sharp(options: Options, inputs: Inputs) -> None:
-    if (
-        options.command == "adapt"
-        and options.teacher_size
-        and isinstance(network := inputs.model.network, OnnxNetwork)
-    ):
-        asked = inputs.frames.size
-        fixed = network.graph.size_for(asked)
-        if not options.resumed and (asked.width < fixed.width or asked.height < fixed.height):
-            log.warning(
-                f"The ONNX file takes only {fixed}, so it will label blurred frames, shrunk to {asked} and "
-                "stretched again. For its best labels, leave out --size."
-            )
+    network, asked = inputs.model.network, inputs.frames.size
+    if options.command != "adapt" or options.resumed or not isinstance(network, OnnxNetwork):
+        return
+    fixed = network.graph.size_for(asked)
+    if options.teacher_size and (asked.width < fixed.width or asked.height < fixed.height):
+        log.warning(
+            f"The ONNX file takes only {fixed}, so it will label blurred frames, shrunk to {asked} and "
+            "stretched again. For its best labels, leave out --size."
+        )

@@ -151,9 +151,10 @@ def recorded_settings(run: Run) -> Settings:
 
 def reference_of(run: Run | None) -> str | None:
     """A run's reference, where it was the user's choice, so that a folder or `none` need not be repeated."""
-    if not run or run.record.get("method") != DEFAULT_METHOD:
+    if not run or (method := run.record.get("method")) not in (DEFAULT_METHOD, "distil"):
         return None
     usual = {Settings().changed(each).labelling.reference for each in PRESETS.values()} - {"none"} | {DINOV2}
+    usual |= {"none"} if method == "distil" else set()
     return None if (name := recorded_options(run).get("reference")) in usual else name
 
 

@@ -1,8 +1,9 @@
 """The part of a plan that `adapt` and `distil` share: the teacher, the labels and the run's length."""
 
+import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -23,20 +24,33 @@ from urma.adapt.preprocessing.check import preprocessing_doubt
 from urma.adapt.settings import DINOV2, Settings
 from urma.adapt.state.resume import located
 from urma.adapt.training.student import Student, least_part
+from urma.data.datasets import Pair
 from urma.data.pairs import files_of
 from urma.errors import UnavailableError, UsageError
 from urma.system.files import several, sha256
 from urma.system.progress import log
 
 STEPS_WITH_LABELS = 0.8  # of a run's without, which pays for labelling some frames twice
+_FEWEST_HELD = 2000  # of a larger set's images
 
 
-def most_frames(settings: Settings) -> int | None:
-    """That a run of any length would use. The store does without the others."""
-    length = settings.length
-    if not length.crops_per_frame:
+class Learner(NamedTuple):
+    """The network that a run trains."""
+
+    model: Model
+    frames: FrameStore  # the inputs', at its size
+    settings: Settings
+    steps: int  # unless the options give a length
+
+
+def most_frames(settings: Settings, options: Options) -> int | None:
+    """How many images the run can use. The store does without the others."""
+    if options.resumed:
+        return options.resumed.record.get("most_frames")
+    if not settings.length.crops_per_frame or options.minutes is not None:
         return None
-    return max(2000, length.most_steps * settings.cropping.batch // length.crops_per_frame) + MOST_HELD_OUT
+    steps = settings.length.most_steps if options.steps is None else options.steps
+    return max(_FEWEST_HELD, settings.frames_for(steps, sys.maxsize)) + MOST_HELD_OUT
 
 
 def with_labels(settings: Settings, options: Options, labelled: Labelled | None) -> Settings:
@@ -52,59 +66,42 @@ def taught_plan(
     options: Options,
     inputs: Inputs,
     labels: tuple[Labelled | None, str | None],
-    model: Model,
-    frames: FrameStore,
-    settings: Settings,
-    usual_steps: int,
+    learner: Learner,
     started: float,
-    baseline: str,
-    record: Mapping[str, object],
 ) -> Plan:
-    """For training `model` on `frames`, which are the inputs' at its size."""
-    (labelled, labels_hash), files, decoded = labels, inputs.files, inputs.decoded
+    """`labels` come with their hash."""
+    (labelled, labels_hash), (model, frames, settings, _) = labels, learner
     device, accumulate = frames.compute.device, 1 if options.accumulate is None else options.accumulate
-    part, label_format = least_part(settings.cropping.batch, accumulate), options.label_format or "auto"
-    validation = []
-    if options.validation is not None:
-        validation = find_validation(
-            Path(options.validation), model.classes, label_format, files.cities, frames.mask, files.paths
-        )
+    part, validation = least_part(settings.cropping.batch, accumulate), _validation(options, inputs)
     compute = compute_for(options, model, frames.size, device, settings.optimisation.precision)
-    trains_norms = settings.labelling.batch_norm == "train" or bool(
-        settings.loss.decoders and norms(model.head)
-    )
-    crop = pick_crop(model.to(device), frames.size, settings.cropping.crop, part, trains_norms)
+    trains_norms = settings.labelling.batch_norm == "train" or (settings.loss.decoders and norms(model.head))
+    crop = pick_crop(model.to(device), frames.size, settings.cropping.crop, part, bool(trains_norms))
     doubt = _doubt(options, inputs)
-    settings, reference, judge = _references(settings, compute, is_new=not options.resumed)
-    previous, is_alike = options.previous, inputs.has_same_frames
+    settings, reference, judge = _references(settings, compute, options)
+    previous = options.previous
+    shares_features = previous and inputs.has_same_frames and previous.size == inputs.frames.size
     teaching = Teaching(
         model=Predictor(compute.place(inputs.model), compute),
         frames=inputs.frames,
-        baseline=baseline,
+        baseline=_baseline(options, inputs.model),
         reference=reference,
         judge=judge,
         labelled=labelled,
         validation=validation,
-        features=previous.feature_folder
-        if previous and is_alike and previous.size == inputs.frames.size
-        else None,
+        features=previous.feature_folder if previous and shares_features else None,
         doubt=doubt,
     )
     torch.manual_seed(options.seed or 0)
-    student, steps = Student(model, settings, compute, accumulate), options.steps
-    if steps is None:
-        if options.minutes is not None:
-            usual_steps = steps_in(
-                60 * options.minutes - (time.monotonic() - started), student, frames, crop, teaching
-            )
-        steps = round(STEPS_WITH_LABELS * usual_steps) if labelled and labelled.held_out else usual_steps
-    if labelled and labelled.held_out and steps < 2:
-        raise UsageError("Learning from --labels takes 2 steps at least. Give more --steps or --minutes.")
-    given = [located(each) for each in several(options.labels)]
-    count = f"{decoded.frame_count} frames" + (f" ({len(labelled.names)} labelled)" if labelled else "")
+    student, steps = Student(model, settings, compute, accumulate), learner.steps
+    if options.steps is None and options.minutes is not None:
+        steps = steps_in(60 * options.minutes - (time.monotonic() - started), student, frames, crop, teaching)
+    steps = _steps(options, steps, labelled)
+    count = f"{inputs.decoded.frame_count} frames" + (
+        f" ({len(labelled.names)} labelled)" if labelled else ""
+    )
     return Plan(
         options=options,
-        name=files.name,
+        name=inputs.files.name,
         title="Adapting",
         summary=f"{count} at {frames.size}: {steps} steps",
         student=student,
@@ -112,28 +109,68 @@ def taught_plan(
         crop=crop,
         steps=steps,
         teaching=teaching,
-        record={
-            **inputs.record,
-            **record,
-            "frames": decoded.frame_count,
-            "skipped_frames": list(map(str, decoded.skipped)),
-        }
-        | {"minutes": options.minutes, "label_format": label_format, "preprocessing_doubt": doubt}
-        | ({"labelled_frames": labelled.names} if labelled else {}),
-        places=files.places()
-        | {
-            "labels": given[0] if len(given) == 1 else given or None,
-            "validation": located(options.validation),
-        }
-        | {"reference": reference.source if reference else "none"},
-        hashes={
-            **inputs.hashes,
-            "labels": labels_hash,
-            "validation": sha256(*files_of(validation)) if validation else None,
-        }
-        | {"reference": reference.digest if reference else None, "judge": judge.digest if judge else None},
-        files=files.paths,
+        record=_record(options, inputs, teaching),
+        places=_places(options, inputs, teaching),
+        hashes={**inputs.hashes, "labels": labels_hash, **_hashes(teaching)},
+        files=inputs.files.paths,
     )
+
+
+def _steps(options: Options, usual: int, labelled: Labelled | None) -> int:
+    measures = bool(labelled and labelled.held_out)
+    steps = round(STEPS_WITH_LABELS * usual) if measures else usual
+    steps = steps if options.steps is None else options.steps
+    if measures and steps < 2:
+        raise UsageError("Learning from --labels takes 2 steps at least. Give more --steps or --minutes.")
+    return steps
+
+
+def _baseline(options: Options, model: Model) -> str:
+    if options.command == "distil":
+        return "its teacher"
+    if not model.can_learn:
+        return "the ONNX file" if model.file.is_onnx else "the traced program"
+    return "the starting model" if options.previous else "the source model"
+
+
+def _validation(options: Options, inputs: Inputs) -> list[Pair]:
+    if options.validation is None:
+        return []
+    files, mask, label_format = inputs.files, inputs.frames.mask, options.label_format or "auto"
+    return find_validation(
+        Path(options.validation), inputs.model.classes, label_format, files.cities, mask, files.paths
+    )
+
+
+def _record(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, object]:
+    return {
+        **inputs.record,
+        "frames": inputs.decoded.frame_count,
+        "most_frames": inputs.most,
+        "skipped_frames": [*map(str, inputs.decoded.skipped), *inputs.decoded.odd],
+        "minutes": options.minutes,
+        "label_format": options.label_format or "auto",
+        "preprocessing_doubt": teaching.doubt,
+        **({"labelled_frames": teaching.labelled.names} if teaching.labelled else {}),
+    }
+
+
+def _places(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, object]:
+    labels = [located(each) for each in several(options.labels)]
+    return {
+        **inputs.files.places(),
+        "labels": labels[0] if len(labels) == 1 else labels or None,
+        "validation": located(options.validation),
+        "reference": teaching.reference.source if teaching.reference else "none",
+    }
+
+
+def _hashes(teaching: Teaching) -> dict[str, str | None]:
+    return {
+        "validation": sha256(*files_of(teaching.validation)) if teaching.validation else None,
+        "reference": teaching.reference.digest if teaching.reference else None,
+        "judge": teaching.judge.digest if teaching.judge else None,
+    }
 
 
 def _doubt(options: Options, inputs: Inputs) -> str | None:
@@ -143,20 +180,22 @@ def _doubt(options: Options, inputs: Inputs) -> str | None:
 
 
 def _references(
-    settings: Settings, compute: Compute, is_new: bool
+    settings: Settings, compute: Compute, options: Options
 ) -> tuple[Settings, Reference | None, Reference | None]:
     """The DINOv2 that cleans the labels, and the one that the guard judges in.
 
     A method that needs no download must still run offline, so its new run then records no judge.
     """
     named, name = settings.labelling.reference, settings.guarding.judge
+    if named == "none" and options.settings.get("tune_steps"):
+        raise UsageError("--tune-steps fine-tunes DINOv2, and this run has none. Name one with --reference.")
     reference = None if named == "none" else Reference(named, compute)
     if name in ("none", "reference", named):
         return settings, reference, None if name == "none" else reference
     try:
         judge = Reference(name, compute, "--judge")
     except UnavailableError as error:
-        if name != DINOV2 or not is_new:
+        if name != DINOV2 or options.resumed:
             raise
         log.warning(f"The guard goes by stability alone, which tells less. {error}")
         return settings.changed({"judge": "none"}), reference, None

@@ -28,13 +28,15 @@ T = TypeVar("T")
 _SAMPLE = 9  # images whose sizes settle the working size
 _FEW, _FEW_SHARE = 2, 0.05  # of the files, that may be unreadable
 _OTHER_SHAPE = 1.5  # times the aspect ratio. 16:9 beside 4:3 is less, and 3:4 beside 4:3 is more
+_ODD_SHARE = 0.1  # of the frames, that may have another shape and be left out
 _MOST_WORKERS = 16
 
 
 class Decoded(NamedTuple):
     frames: FrameStore
-    frame_count: int  # of readable frames, which the store need not all hold
-    skipped: list[Path]
+    frame_count: int  # of usable frames, which the store need not all hold
+    skipped: list[Path]  # the files that cannot be read
+    odd: list[str]  # the frames that are left out for their shape
     digest: str  # of the readable files, and of how videos were sampled
     sizes: list[Size]  # each once, the commonest first
 
@@ -80,17 +82,23 @@ class Decoder:
 
     def decode(self, rows: TensorStore, size: Size, resize: str, most: int | None = None) -> Decoded:
         """Of more than `most` images, the rows get so many, evenly spaced."""
-        names, sizes = list[str](), Counter[Size]()
+        names, sizes = list[str](), list[Size]()
         for each in self._frames(size, resize, set(spread(self.images, most or len(self.images)))):
             if each.frame is not None:
                 rows.add(len(names), torch.from_numpy(each.frame))
             names.append(each.name)
-            sizes[each.size] += 1
-        frames, distinct = (
-            FrameStore(rows, size, resize, None, names),
-            [one for one, _ in sizes.most_common()],
+            sizes.append(each.size)
+        for number in (odd := _odd_shaped(sizes)):
+            rows.discard(number)
+        kept = Counter(sizes) - Counter(sizes[number] for number in odd)
+        return Decoded(
+            frames=FrameStore(rows, size, resize, None, names),
+            frame_count=kept.total(),
+            skipped=list(self._faults),
+            odd=[names[number] for number in odd],
+            digest=self._digest.hexdigest(),
+            sizes=[each for each, _ in kept.most_common()],
         )
-        return Decoded(frames, len(names), list(self._faults), self._digest.hexdigest(), distinct)
 
     def check(self, decoded: Decoded, is_new: bool = True) -> None:
         """A run that has started is not refused for what it started with."""
@@ -103,12 +111,7 @@ class Decoder:
             )
         for path, fault in faults.items():
             log.warning(f"Skipped {'all or part of a video' if is_video(path) else 'a frame'}. {fault}")
-        narrow, *_, wide = sorted(2 * decoded.sizes, key=lambda size: size.width / size.height)
-        if is_new and not wide.has_shape_of(narrow, _OTHER_SHAPE - 1):
-            raise InputError(
-                f"The frames differ in shape, from {narrow} to {wide}, as portrait and landscape do. One "
-                f"network would see them all stretched to {decoded.frames.size}. Make a run for each shape."
-            )
+        _check_shapes(decoded, is_new)
 
     def _frames(self, size: Size, resize: str, wanted: set[Path]) -> Iterator[_Frame]:
         def load(path: Path) -> tuple[_Frame, str] | None:
@@ -153,6 +156,42 @@ class Decoder:
                     yield timed.frame
             except InputError as error:
                 self._faults.setdefault(video, str(error))
+
+
+def _aspect(size: Size) -> float:
+    return size.width / size.height
+
+
+def _odd_shaped(sizes: Sequence[Size]) -> list[int]:
+    """The frames of quite another shape than most, provided that they are few."""
+    usual = statistics.median_low(map(_aspect, sizes))
+    odd = [
+        at for at, size in enumerate(sizes) if not 1 / _OTHER_SHAPE <= _aspect(size) / usual <= _OTHER_SHAPE
+    ]
+    return odd if len(odd) <= _ODD_SHARE * len(sizes) else []
+
+
+def _check_shapes(decoded: Decoded, is_new: bool) -> None:
+    narrow, wide, working = (
+        min(decoded.sizes, key=_aspect),
+        max(decoded.sizes, key=_aspect),
+        decoded.frames.size,
+    )
+    if is_new and _aspect(wide) > _OTHER_SHAPE * _aspect(narrow):
+        raise InputError(
+            f"The frames differ in shape, from {narrow} to {wide}, as portrait and landscape do. One "
+            f"network would see them all stretched to {working}. Make a run for each shape."
+        )
+    if decoded.odd:
+        log.warning(
+            f"Left out {len(decoded.odd)} frames whose shape is far from the others' {decoded.sizes[0]}: "
+            f"{listing(decoded.odd)}."
+        )
+    if not wide.has_shape_of(narrow, 0.15):
+        log.warning(
+            f"The frames differ in shape, from {narrow} to {wide}. All are stretched to {working}, "
+            "as the export will stretch them. A run for each shape may do better."
+        )
 
 
 def _in_parallel(load: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:

@@ -40,6 +40,10 @@ class Sample(NamedTuple):
         return self.targets.coarse[self.number]
 
 
+def samples_of(frames: FrameStore, targets: TargetStore) -> list[Sample]:
+    return [Sample(frames, targets, number) for number in targets.rows]
+
+
 class Sampler:
     def __init__(self, samples: Sequence[Sample], crop: Size, settings: Cropping, seed: int) -> None:
         self.samples, self.crop, self.settings, self.seed = samples, crop, settings, seed
@@ -72,20 +76,17 @@ class Sampler:
         for place in places:
             rng = np.random.default_rng([self.seed, place])
             if self._rarity.any() and rng.random() < settings.rare:
-                crops.append(self._around(self._rare_class(rng), rng))
+                crops.append(self._around(_pick(self._rarity, rng), rng))
             else:
                 epoch, at = divmod(place, len(self.samples))
                 sample = self.samples[_shuffled(len(self.samples), self.seed, epoch)[at]]
                 crops.append((sample, self._box(rng)))
             pastes = self._rarity.any() and rng.random() < settings.paste
-            pasted.append(self._rare_class(rng) if pastes else NO_CLASS)
+            pasted.append(_pick(self._rarity, rng) if pastes else NO_CLASS)
             if settings.paste:
                 donors.append(self._around(pasted[-1], rng) if pastes else crops[-1])
             colours.append(rng.uniform(-settings.colour, settings.colour, 4 + self.channels).tolist())
         return [each for each, _ in crops + donors], [box for _, box in crops + donors], colours, pasted
-
-    def _rare_class(self, rng: Generator) -> int:
-        return _pick(self._rarity, rng)
 
     def _around(self, class_: int, rng: Generator) -> tuple[Sample, list[float]]:
         """A frame, by how much of the class it has, and a box that holds some of that."""

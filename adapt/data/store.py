@@ -44,6 +44,9 @@ class TensorStore(Mapping[int, Tensor]):
         mapped = np.memmap(self._file, row.dtype, "r", row.offset, row.shape)
         return self.compute.pinned(torch.from_numpy(np.array(mapped)))
 
+    def discard(self, number: int) -> None:
+        self._rows.pop(number, None)
+
     def __iter__(self) -> Iterator[int]:
         return iter(self._rows)
 

@@ -25,6 +25,8 @@ BUILD = "dinov2"  # in a model file, whose [arguments] are a `Shape` and a `zoom
 PUBLISHED = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 _PATCHES = 1200, 2700  # in a frame: fewer lose small things, and more cost too much
 _TAPS = 4  # layers that the head reads
+_MEANING = 192  # channels in which it joins them
+_HEAD_OPERATIONS = 20_000  # for each of a frame's pixels, roughly
 _DECAY = 0.85  # of the learning rate, from each block to the one before
 # From the published names of weights to those here.
 _NAMES = {
@@ -53,6 +55,13 @@ class Shape:
     def zoom_for(self, size: Size) -> float:
         patches = size.width * size.height / self.patch**2
         return min(2, math.sqrt(min(max(patches, _PATCHES[0]), _PATCHES[1]) / patches))
+
+    def operations(self, size: Size) -> float:
+        """For a frame, with the head. Attention grows with the square of the patches."""
+        tokens, width = size.width * size.height * (self.zoom_for(size) / self.patch) ** 2, self.width
+        block = 4 * width**2 + (2 + self.gated) * width * self.hidden + 2 * tokens * width
+        a_token = self.depth * block + width * (3 * self.patch**2 + _TAPS * _MEANING)
+        return 2 * tokens * a_token + _HEAD_OPERATIONS * size.width * size.height
 
 
 SHAPES = {"dinov2-small": Shape(), "dinov2-base": Shape(width=768, heads=12, hidden=3072)}
@@ -117,7 +126,9 @@ class Head(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.meaning = nn.Sequential(nn.Conv2d(_TAPS * width, 192, 1), nn.ReLU(), nn.Conv2d(192, 48, 1))
+        self.meaning = nn.Sequential(
+            nn.Conv2d(_TAPS * width, _MEANING, 1), nn.ReLU(), nn.Conv2d(_MEANING, 48, 1)
+        )
         self.detail = nn.Sequential(nn.Conv2d(3, 32, 5, 2, 2), nn.ReLU(), nn.Conv2d(32, 48, 3, 1, 1))
         self.fuse = nn.Sequential(nn.ReLU(), nn.Conv2d(48, 48, 3, 1, 1), nn.ReLU())
         self.classify = nn.Conv2d(48, classes, 3, 1, 1)
@@ -162,8 +173,13 @@ def find_files(name: str, option: str) -> Path:
         return folder
     if not hub.is_repository(name) or folder.parent.is_dir():
         raise InputError(f"{option} {name} is no folder. Give a copy of DINOv2, or none.")
-    way_out = f"Connect, or pass {option} with a folder that holds a copy, or pass {option} none."
-    return [hub.fetch(name, file, way_out) for file in ("config.json", "model.safetensors")][-1].parent
+    return download(
+        name, f"Connect, or pass {option} with a folder that holds a copy, or pass {option} none."
+    )
+
+
+def download(repository: str, way_out: str) -> Path:
+    return [hub.fetch(repository, file, way_out) for file in ("config.json", "model.safetensors")][-1].parent
 
 
 def load_dinov2(folder: Path) -> Dinov2:

@@ -1,6 +1,7 @@
 """The students on offer, and the weights that each starts from."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -21,7 +22,7 @@ _NAMES = (
     "The names are dinov2-small, dinov2-base, and resnet18-011 to resnet18-2222, "
     "whose digits are the blocks in each of three or four stages."
 )
-# Each student with its share of the teacher's width and height. A rung costs about 3/4 of the one before.
+# Each student with its share of the teacher's width and height. Each costs about 3/4 of the one before.
 _LADDER = (
     ("resnet18-2222", 1.0),
     ("resnet18-222", 1.0),
@@ -37,6 +38,7 @@ _LADDER = (
     ("resnet18-011", 0.43),
     ("resnet18-011", 0.32),
 )
+_LARGER = "dinov2-base", "dinov2-small"  # at the teacher's size, since they zoom in on a smaller frame
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,27 @@ class Candidate:
     name: str
     size: Size
 
+    @property
+    def is_dinov2(self) -> bool:
+        return self.name in dinov2.SHAPES
 
-def candidates(teacher: Model | None, size: Size) -> list[Candidate]:
+    def operations(self, classes: Classes) -> float:
+        """An estimate, for which no frame of its size is run."""
+        if self.is_dinov2:
+            return dinov2.SHAPES[self.name].operations(self.size)
+        return _operations_a_pixel(self.name, classes) * self.size.width * self.size.height
+
+
+@cache
+def _operations_a_pixel(name: str, classes: Classes) -> float:
+    with torch.random.fork_rng(devices=[]):
+        return operations(build_student(name, classes, None, pretrained=False), Size(32, 32)) / 32**2
+
+
+def candidates(size: Size) -> list[Candidate]:
     """The students for a teacher that works at `size`, from the most accurate to the fastest."""
-    return list(dict.fromkeys(Candidate(name, _scaled(size, scale)) for name, scale in _LADDER))
+    resnets = dict.fromkeys(Candidate(name, _scaled(size, scale)) for name, scale in _LADDER)
+    return [*(Candidate(name, size) for name in _LARGER), *resnets]
 
 
 def _scaled(size: Size, scale: float) -> Size:
@@ -65,9 +84,9 @@ def build_student(
     """Its backbone starts from the teacher's where that fits, or else from ImageNet's if `pretrained`."""
     if not is_student_name(name):
         raise UsageError(f"Unknown student '{name}'. {_NAMES}")
-    own = replace(IMAGENET, resize=teacher.resize) if teacher else IMAGENET
     if shape := dinov2.SHAPES.get(name):
         return _on_dinov2(shape, classes, teacher, size)
+    own = replace(IMAGENET, resize=teacher.resize) if teacher else IMAGENET
     file = ModelFile(Path(name), name, _listed(classes, teacher), "head", input=own)
     wanted = Model(file).network.get_submodule("backbone").state_dict()
     weights = teacher and _fitting(wanted, teacher.network.state_dict())
@@ -83,9 +102,8 @@ def build_student(
     return student
 
 
-def dinov2_student(teacher: Model, size: Size, folder: Path) -> Model:
-    """The DINOv2 in this folder with a new head, for frames of `size`."""
-    backbone = dinov2.load_dinov2(folder)
+def dinov2_student(teacher: Model, size: Size, backbone: dinov2.Dinov2) -> Model:
+    """A copy of this DINOv2 with a new head, for frames of `size`."""
     student = _on_dinov2(backbone.shape, teacher.classes, teacher, size)
     student.network.get_submodule("backbone").load_state_dict(backbone.state_dict())
     return student
@@ -107,10 +125,7 @@ def load_student(name: str, teacher: Model, size: Size, reference: str = "none")
     A DINOv2 starts from the `reference` where that is a folder with one of its size.
     """
     if name in dinov2.SHAPES:
-        folder = Path(reference).expanduser()
-        if not (folder.is_dir() and dinov2.load_dinov2(folder).shape == dinov2.SHAPES[name]):
-            folder = dinov2.find_files(dinov2.PUBLISHED[name], "--reference")
-        return dinov2_student(teacher, size, folder)
+        return dinov2_student(teacher, size, _pretrained_dinov2(name, Path(reference).expanduser()))
     if is_student_name(name):
         return build_student(name, teacher.classes, teacher, pretrained=True)
     if not (path := Path(name)).exists() and not is_hub_name(path):
@@ -123,6 +138,13 @@ def load_student(name: str, teacher: Model, size: Size, reference: str = "none")
             f"{listing(teacher.classes.names)}. Give a student with the teacher's classes, in their order."
         )
     return student
+
+
+def _pretrained_dinov2(name: str, copy: Path) -> dinov2.Dinov2:
+    if copy.is_dir() and (backbone := dinov2.load_dinov2(copy)).shape == dinov2.SHAPES[name]:
+        return backbone
+    way_out = f"Connect, or pass --reference with a folder that holds a copy of {dinov2.PUBLISHED[name]}."
+    return dinov2.load_dinov2(dinov2.download(dinov2.PUBLISHED[name], way_out))
 
 
 @torch.no_grad()

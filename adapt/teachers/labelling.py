@@ -18,37 +18,39 @@ from urma.data.classes import IGNORE
 def label_frames(
     teacher: Teacher,
     frames: FrameStore,
-    student_frames: FrameStore,
     numbers: Sequence[int],
-    classes: int,
     settings: Labelling,
-    round_: int,
     cache: Cache,
+    student_frames: FrameStore | None = None,
 ) -> tuple[TargetStore, list[float]]:
-    """Targets at the student's size, and each class's threshold. Soft targets have none."""
+    """Targets at the student's size, and a threshold for each class index. Soft targets have none."""
+    student_frames = student_frames or frames
     size, ignore, send = student_frames.size, student_frames.ignore, frames.compute.send
 
     def ranked(batch: Sequence[int]) -> Tensor:
         probabilities = resized(teacher(batch, frames.pixels(batch)), size[::-1])
         return rank(probabilities, 2 if settings.soft or settings.relabel else 1)
 
-    rankings, counts = frames.rows.like(), torch.zeros((), dtype=torch.long, device=frames.compute.device)
-    for batch, found in cache.each(frames.batches(numbers), ranked, "Labelling"):
-        counts = counts + histogram(found := send(found), classes, ignore)
-        for number, row in zip(batch, found, strict=True):
-            rankings.add(number, row)
-    thresholds = thresholds_of(counts, settings.share_in(round_), settings.max_threshold)
-    targets = TargetStore(frames.rows.like())
-    for batch in frames.batches(numbers):
-        ranking = rankings.batch(batch)
-        planes = (
-            soft_targets(ranking[:, 0], probabilities_of(ranking))
-            if settings.soft
-            else hard_targets(assign(ranking, thresholds))
-        )
+    def add(batch: Sequence[int], planes: Tensor) -> None:
         planes[:, 0] = student_frames.blanked(planes[:, 0])
         targets.add(batch, planes)
-    return targets, [] if settings.soft else thresholds.tolist()
+
+    targets = TargetStore(frames.rows.like())
+    rankings, counts = frames.rows.like(), torch.zeros((), dtype=torch.long, device=frames.compute.device)
+    for batch, found in cache.each(frames.batches(numbers), ranked, "Labelling"):
+        ranking = send(found)
+        if settings.soft:
+            add(batch, soft_targets(ranking[:, 0], probabilities_of(ranking)))
+            continue
+        counts = counts + histogram(ranking, IGNORE, ignore)
+        for number, row in zip(batch, ranking, strict=True):
+            rankings.add(number, row)
+    if settings.soft:
+        return targets, []
+    thresholds = thresholds_of(counts, settings.share, settings.max_threshold)
+    for batch in frames.batches(numbers):
+        add(batch, hard_targets(assign(rankings.batch(batch), thresholds)))
+    return targets, thresholds.tolist()
 
 
 def no_labels(frames: FrameStore, numbers: Sequence[int]) -> TargetStore:

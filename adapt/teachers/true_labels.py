@@ -6,7 +6,7 @@ import torch
 
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Example
-from urma.adapt.data.sampler import Sample
+from urma.adapt.data.sampler import Sample, samples_of
 from urma.adapt.data.targets import TargetStore, hard_targets
 from urma.data.images import Labels
 
@@ -19,7 +19,7 @@ def true_samples(frames: FrameStore, labels: Iterable[Labels], soft: bool = Fals
     targets = TargetStore(frames.rows.like())
     for number, each in zip(frames.numbers, labels, strict=True):
         targets.add([number], hard_targets(torch.tensor(each)[None], soft))
-    return [Sample(frames, targets, number) for number in frames.numbers]
+    return samples_of(frames, targets)
 
 
 def mixed_in(samples: list[Sample], examples: Sequence[Example], soft: bool) -> list[Sample]:

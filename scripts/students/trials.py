@@ -14,7 +14,7 @@ from urma.benchmarks.studies.trials import Result, run_once
 from urma.runs.folder import Run
 
 ADAPTED = "adapted"  # the form of a teacher that is a run
-_RECORDED = "student", "size", "teacher_size", "steps", "frames", "cleaned_labels", "compute", "settings"
+_RECORDED = "student", "size", "teacher_size", "steps", "frames", "compute", "settings"
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from urma.benchmarks import measure, stopwatch, time_candidates, write_candidate
 from urma.benchmarks.stopwatch import Bare, Stopwatch, Way, ways
 from urma.cli import main
 from urma.data.images import read_frame
-from urma.errors import InputError, UsageError
+from urma.errors import InputError, UnavailableError, UsageError
 from urma.export import engine_from_onnx
-from urma.metrics.timings import read_timings
+from urma.metrics.timings import Timing, read_timings
 from urma.runtime.onnx_metadata import read_info
 
 STUDENT = "resnet18-011-at-32x32"
@@ -31,6 +31,7 @@ def teacher(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measure, "MAX_CALLS", 2)
         patch.setattr(students, "_LADDER", [("resnet18-011", 0.5)])
+        patch.setattr(students, "_LARGER", [])
         skip_imagenet(patch)
         yield {"model": tiny.write_model(folder), "images": tiny.write_city(folder, "town") / "images/train"}
 
@@ -116,6 +117,25 @@ def test_a_slow_teacher_is_timed_once_and_unsteady_times_are_owned_up_to_once(
         timings = [watch.time("student", (written / STUDENT).joinpath) for _ in range(2)]
     assert [timing.speedup for timing in timings] == [pytest.approx(teacher_ms / 10)] * 2
     assert (counts.count(2), caplog.text.count("The times vary by 50%")) == (turns, warnings)
+
+
+@pytest.mark.parametrize("small", [5000, UnavailableError("It does not fit")], ids=["slow", "too large"])
+def test_a_small_device_stops_before_the_students_that_are_beyond_it(small, folder, monkeypatch, caplog):
+    times = {"dinov2-base": ZeroDivisionError(), "dinov2-small": small, "resnet18-111": 50, "resnet18-011": 9}
+
+    def time(_self, name, _files):
+        if isinstance(times[name], Exception):
+            raise times[name]
+        return Timing(name, "32x32", times[name], None, "onnxruntime", "cpu", "fp32")
+
+    monkeypatch.setattr(Stopwatch, "time", time)
+    index = json.loads((folder / "candidates.json").read_text())
+    index["students"] = [{"name": name, "size": "32x32"} for name in times]
+    (folder / "candidates.json").write_text(json.dumps(index))
+    with caplog.at_level("INFO", "urma"):
+        found = read_timings(time_candidates(folder, backend="onnxruntime", device="cpu")).timings
+    assert [timing.ms for timing in found] == [5000] * (small == 5000) + [50, 9]
+    assert "and any larger student" in caplog.text
 
 
 def test_a_precision_that_a_back_end_only_imitates_is_timed_only_if_named():

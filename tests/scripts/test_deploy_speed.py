@@ -91,6 +91,7 @@ def test_a_student_is_timed_against_its_teacher_deployed_by_hand(tmp_path):
 
 def test_a_budgets_student_is_timed_untrained(tmp_path, monkeypatch):
     monkeypatch.setattr(students, "_LADDER", [("resnet18-011", 0.5)])
+    monkeypatch.setattr(students, "_LARGER", [])
     monkeypatch.setattr(timing, "MAX_CALLS", 2)
     tiny.write_city(tmp_path / "data", "tinytown", labels=False)
     options = "--teacher", tiny.write_model(tmp_path), "--size", "64x48", "--speedup", 5

@@ -9,7 +9,7 @@ import pytest
 from support import tiny
 from support.offline import skip_imagenet
 from urma.adapt import distil
-from urma.adapt.commands.budget import MARGIN, Budget, Candidates
+from urma.adapt.commands.budget import MARGIN, Budget, Candidates, NoSlower
 from urma.adapt.models.model import load_model
 from urma.data.images import Size
 from urma.errors import InputError, UsageError
@@ -20,8 +20,13 @@ def timing(student, ms):
     return Timing(student.name, str(student.size), ms, 100, "openvino", "cpu", "int8")
 
 
+def milliseconds(at):
+    """The two DINOv2s, and then ResNets that each take 0.8 of the one before."""
+    return (1200, 400)[at] if at < 2 else 80 * 0.8 ** (at - 2)
+
+
 class Table(list):
-    """A timer by which each student takes 0.8 of the one before. It lists the students that it timed."""
+    """A timer that lists the students that it timed."""
 
     def __bool__(self):
         return True
@@ -29,7 +34,7 @@ class Table(list):
     def __call__(self, ladder, backend, precision):
         def time(student):
             self.append(student)
-            return timing(student, 80 * 0.8 ** ladder.students().index(student))
+            return timing(student, milliseconds(ladder.students().index(student)))
 
         return nullcontext(time)
 
@@ -43,13 +48,21 @@ def ladder(tmp_path):
 
 @pytest.fixture
 def timings(ladder, tmp_path):
-    rows = (timing(student, 80 * 0.8**at) for at, student in enumerate(ladder.students()))
+    rows = (timing(student, milliseconds(at)) for at, student in enumerate(ladder.students()))
     write_timings(tmp_path / "timings.json", Timings(ladder.identity(), {"processor": "ARM"}, tuple(rows)))
     return tmp_path / "timings.json"
 
 
 @pytest.mark.parametrize(
-    ("budget", "rung"), [({"latency": 500}, 0), ({"speedup": 5}, 7), ({"latency": 80 * 0.8**3 * 1.01}, 4)]
+    ("budget", "rung"),
+    [
+        ({"latency": 5000}, 0),
+        ({"latency": 500}, 1),
+        ({"speedup": 0.2}, 1),
+        ({"latency": 150}, 2),
+        ({"speedup": 5}, 9),
+        ({"latency": 80 * 0.8**3 * 1.01}, 6),
+    ],
 )
 def test_the_first_student_with_time_to_spare_is_found_without_timing_all(budget, rung, ladder, timings):
     expected, timer = ladder.students()[rung], Table()
@@ -59,8 +72,20 @@ def test_the_first_student_with_time_to_spare_is_found_without_timing_all(budget
     assert Budget(**budget, timings=timings).choose(ladder)["chosen"] == chosen
 
 
+@pytest.mark.parametrize("budget", [Budget(latency=150), Budget(speedup=1), NoSlower(speedup=0.01)], ids=repr)
+def test_dinov2_is_not_exported_where_it_could_not_be_chosen(budget, ladder):
+    assert budget.choose(ladder, timer := Table())["chosen"]["student"] == "resnet18-2222"
+    assert not any(student.is_dinov2 for student in timer)
+
+
+def test_timings_from_before_dinov2_was_on_offer_still_serve(ladder, timings):
+    content = json.loads(timings.read_text())
+    timings.write_text(json.dumps(content | {"timings": content["timings"][2:]}))
+    assert Budget(latency=5000, timings=timings).choose(ladder)["chosen"]["student"] == "resnet18-2222"
+
+
 def test_a_refusal_offers_the_least_time_and_a_budget_that_is_then_met(ladder):
-    with pytest.raises(InputError, match=f"{80 * 0.8 ** (len(ladder.students()) - 1):.3g} ms") as refusal:
+    with pytest.raises(InputError, match=f"{milliseconds(len(ladder.students()) - 1):.3g} ms") as refusal:
         Budget(latency=0.01).choose(ladder, timer := Table())
     assert len(timer) == 2
     for name in "latency", "speedup":

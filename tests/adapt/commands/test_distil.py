@@ -6,8 +6,8 @@ from PIL import Image
 
 from support import tiny
 from urma.adapt import adapt, distil, train
-from urma.adapt.methods import soft_labels
 from urma.adapt.models.model import load_model
+from urma.adapt.teachers import labelling
 from urma.adapt.training.student import Student
 from urma.cli.main import main
 from urma.data.images import Size
@@ -86,14 +86,14 @@ def test_a_resumed_run_equals_an_unbroken_one_and_the_teacher_sees_each_frame_on
     run_distil, teacher, student, tmp_path, monkeypatch
 ):
     whole, seen, steps = run_distil(teacher, "whole"), [], iter(range(100))
-    store, step = soft_labels.store, Student.step
+    rank, step = labelling.rank, Student.step
 
     def stop_once(*arguments):
         if next(steps) == 2:
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(soft_labels, "store", lambda *given: (seen.append(given[1]), store(*given)))
+    monkeypatch.setattr(labelling, "rank", lambda *given: seen.append(len(given[0])) or rank(*given))
     monkeypatch.setattr(Student, "step", stop_once)
     with pytest.raises(KeyboardInterrupt, match="urma distil --resume"):
         run_distil(teacher, "broken")
@@ -103,24 +103,42 @@ def test_a_resumed_run_equals_an_unbroken_one_and_the_teacher_sees_each_frame_on
     shutil.rmtree(student.parent)
     resumed = distil(out=tmp_path / "broken", resume=True)
     assert resumed.student_weights.read_bytes() == whole.student_weights.read_bytes()
-    assert seen == [0, 1, 2, 3]
+    assert seen == [3]
 
 
-def test_cleaned_labels_and_the_mask_come_from_the_run_for_its_own_frames_only(
-    run_distil, run_plus, city, tmp_path
-):
+def test_the_mask_comes_from_the_run_for_its_own_frames_only(run_distil, run_plus, city, tmp_path):
     mask = np.zeros((48, 64), np.uint8)
     mask[40:] = 255
     Image.fromarray(mask).save(tmp_path / "mask.png")
-    teacher = run_plus("teacher", ignore=tmp_path / "mask.png")
-    assert run_distil(teacher, "uncleaned").record["cleaned_labels"] == 0
-    teacher.update(reference="a reference", verdict={"outcome": "better"})
-    own = run_distil(
-        teacher, "own", images=shutil.copytree(city["data"] / "tinytown/images/train", tmp_path / "copy")
+    teacher = run_plus("teacher", ignore=tmp_path / "mask.png", checks=1)
+    copy = shutil.copytree(city["data"] / "tinytown/images/train", tmp_path / "copy")
+    assert run_distil(teacher, "own", images=copy).ignore_mask.exists()
+    assert not run_distil(teacher, "other", images=city["data"] / "tinytown/images/test").ignore_mask.exists()
+
+
+def test_dinov2_cleans_the_labels_where_it_did_so_for_the_teacher_and_the_guard_approved(
+    run_distil, run_plus, reference
+):
+    teacher, runs = run_plus("teacher", reference=reference, checks=1), {}
+    for outcome in "better", "source":
+        teacher.update(verdict={"outcome": outcome})
+        runs[outcome] = run_distil(teacher, outcome)
+    assert [run.record["reference"] for run in runs.values()] == [str(reference), "none"]
+    assert not same_weights(*map(load_model, runs.values()))
+    runs["better"].update(verdict={"outcome": "close"})
+    assert run_distil(runs["better"], "again").record["reference"] == str(reference)
+
+
+def test_a_class_that_the_student_has_lost_is_named(run_distil, model_file, city, student, edit):
+    edit(
+        student.with_name("tiny_net.py"),
+        "F.interpolate(logits,",
+        "F.interpolate(logits - 99 * (logits.new_ones(3).cumsum(0) == 3).view(3, 1, 1),",
     )
-    other = run_distil(teacher, "other", images=city["data"] / "tinytown/images/test")
-    assert (len([*own.pseudo_label_folder.iterdir()]), own.ignore_mask.exists()) == (3, True)
-    assert (other.pseudo_label_folder.exists(), other.ignore_mask.exists()) == (False, False)
+    verdict = run_distil(model_file, **city).record["verdict"]
+    assert (verdict["outcome"], verdict["agreement"]["iou"]["car"]) == ("worse", 0)
+    assert "car" in verdict["lost"]
+    assert "It has lost" in verdict["text"]
 
 
 def test_frames_that_have_moved_are_asked_for(run_distil, teacher, city):

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,14 +7,16 @@ import torch
 from PIL import Image
 
 from support import tiny
+from support.crops import CPU, cropped
 from urma.adapt import adapt
-from urma.adapt.data.frames import Frames
-from urma.adapt.data.sampler import examples
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.data.sampler import samples_of
+from urma.adapt.data.targets import Targets
 from urma.adapt.data.validation import find_validation
-from urma.adapt.settings import Crops
+from urma.adapt.settings import Labelling
 from urma.adapt.state.cache import Cache
-from urma.adapt.teachers.thresholds import make_pseudo_labels
-from urma.adapt.training.losses import MASKED, entropy_loss, label_loss, uncertainty_loss
+from urma.adapt.teachers.labelling import label_frames, no_labels
+from urma.adapt.training.losses import dice_loss, entropy_loss, label_loss, uncertainty_loss
 from urma.data.classes import IGNORE, load_classes
 from urma.data.ignore_mask import read_mask
 from urma.data.images import Size
@@ -31,7 +34,7 @@ def mask(tmp_path):
 
 def test_a_run_labels_nothing_under_its_mask_and_resumes_with_its_own_copy(run_plus, mask, tmp_path):
     def stop(step, _model):
-        if step == 0:
+        if step is None:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -56,32 +59,35 @@ def test_a_mask_cannot_be_added_on_resuming_or_have_another_shape(run_plus, mask
         run_plus("other", ignore=mask)
 
 
-def test_masked_pixels_have_no_say_in_the_thresholds(tmp_path):
-    def thresholds(name, under):
-        values = torch.randn(3, 48, 64, generator=torch.Generator().manual_seed(0))
-        values[0, 36:] = under
-        folder, cache = tmp_path / name, Cache(tmp_path / f"{name}-cache")
-        found = [(0, values.softmax(0))]
-        return make_pseudo_labels(lambda _: found, [0], 3, 0.3, 1, folder, cache, ignore=BONNET).thresholds
-
-    assert thresholds("sure", 9) == thresholds("unsure", 0)
+@pytest.fixture
+def bonnet(mask):
+    """One frame, which is white under its mask."""
+    return replace(FrameStore.of([np.stack([BONNET * np.uint8(255)] * 3, -1)], CPU), mask=read_mask(mask))
 
 
-def test_crops_mark_the_mask_wherever_it_shows_even_reflected(tmp_path):
-    Image.fromarray(BONNET).convert("RGB").save(tmp_path / "frame.png")
-    frames = Frames([tmp_path / "frame.png"], Size(64, 48), "bilinear", BONNET)
-    draw = examples(frames, [0], None, Size(64, 48), Crops(min_scale=0.5, max_scale=0.6, colour=0), 0)
-    frame, labels = draw(0, np.random.default_rng(0))
-    assert set(labels[frame[..., 0] == 255]) == {MASKED}
-    assert set(labels[frame[..., 0] == 0]) == {IGNORE}
+def test_masked_pixels_have_no_say_in_the_thresholds(bonnet):
+    def thresholds(under):
+        values = torch.randn(1, 3, 48, 64, generator=torch.Generator().manual_seed(0))
+        values[0, 0, 36:] = under
+        return label_frames(lambda *_: values.softmax(1), bonnet, [0], Labelling(share=0.3), Cache(None))[1]
+
+    assert thresholds(9) == thresholds(0)
 
 
-@pytest.mark.parametrize("kind", ["label", "entropy", "squared", "noisy-entropy"])
+def test_crops_mark_the_mask_wherever_it_shows_even_reflected(bonnet):
+    samples = samples_of(bonnet, no_labels(bonnet, [0]))
+    pixels, targets = cropped(samples, bonnet.size, min_scale=0.5, max_scale=0.6)
+    assert targets.masked[pixels[:, 0] > 254].all()
+    assert not targets.masked[pixels[:, 0] < 1].any()
+
+
+@pytest.mark.parametrize("kind", ["label", "dice", "entropy", "squared", "noisy-entropy"])
 def test_no_loss_has_a_gradient_under_the_mask(kind):
     logits, masked = torch.randn(1, 3, 48, 64, requires_grad=True), torch.from_numpy(BONNET)[None]
-    small = logits[..., ::4, ::4]
+    small, targets = logits[..., ::4, ::4], Targets.unpack(torch.zeros(1, 1, 48, 64).byte(), masked)
     {
-        "label": lambda: label_loss(logits, masked * MASKED),
+        "label": lambda: label_loss(logits.log_softmax(1), targets),
+        "dice": lambda: dice_loss(logits.log_softmax(1), targets),
         "entropy": lambda: entropy_loss(logits, masked),
         "squared": lambda: uncertainty_loss(-small, [small], "squared", masked),
         "noisy-entropy": lambda: uncertainty_loss(small, [small], "entropy", masked),
@@ -99,12 +105,12 @@ def test_validation_labels_are_ignored_under_the_mask(city, mask, model_file, tm
 
 
 def test_several_cities_are_all_taken_once_in_any_order(model_file, city, cwd, caplog):
-    tiny.write_city(city["data"], "wide", train=3, size=(96, 32))
+    tiny.write_city(city["data"], "wide", train=3, size=(80, 48))
     options = {"data": city["data"], "method": "bn", "reference": "none"}
     run = adapt(model_file, city=["wide", "tinytown", "WIDE"], **options)
     assert (run.record["frames"], run.cities, run.folder.name) == (7, ["tinytown", "wide"], "tinytown-wide-1")
     assert run.size == Size(64, 48)
-    assert "differ in shape: 96x32" in caplog.text
+    assert "differ in shape, from 64x48 to 80x48" in caplog.text
     assert adapt(resume=True, city=["Tinytown", "wide"]).folder == run.folder
     with pytest.raises(InputError, match="other inputs"):
         adapt(resume=True, city="wide")
@@ -112,5 +118,6 @@ def test_several_cities_are_all_taken_once_in_any_order(model_file, city, cwd, c
 
 def test_a_frame_in_two_of_the_folders_is_taken_once(run_plus, city):
     images = city["data"] / "tinytown/images"
-    run = run_plus(images=[images / "train", images], method="bn")
-    assert (run.record["frames"], run.record["images"]) == (7, [str(images / "train"), str(images)])
+    (images / "test").rename(images / "more")
+    run = run_plus(images=[(first := (images / "train").rename(images / "some")), images], method="bn")
+    assert (run.record["frames"], run.record["images"]) == (7, [str(first), str(images)])

@@ -1,42 +1,48 @@
 import pytest
 import torch
-from PIL import Image
 from torch import nn
 
-from urma.adapt.compute.devices import Compute
-from urma.adapt.inference.batch_norm import move_statistics
-from urma.adapt.models.model import as_pixels, load_model
+from support.crops import CPU
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.guard.batch_norm import choose_amount
+from urma.adapt.inference.batch_norm import measure_statistics, with_statistics
+from urma.adapt.inference.predictor import Predictor
+from urma.adapt.models.model import load_model
 
-CPU = Compute(torch.device("cpu"))
+
+def darkened(frames):
+    return FrameStore.of((frames.read(number) // 4 for number in frames.numbers), CPU)
 
 
-def darken(frames):
-    for number, path in enumerate(frames.paths):
-        Image.fromarray(frames.read(number) // 4).save(path)
+def moved(model, frames, amount):
+    source = Predictor(model, CPU)
+    return with_statistics(source, measure_statistics(source, frames, frames.numbers), amount).model
 
 
 @pytest.mark.parametrize("amount", [0, 0.25, 1])
 def test_statistics_move_that_share_of_the_way_to_the_frames(model_file, frames, amount):
-    darken(frames)
-    model = load_model(model_file)
+    frames, model = darkened(frames), load_model(model_file)
     convolution, norm = model.network.backbone[:2]
-    inputs = convolution((as_pixels([frames.read(number) for number in range(4)]) - model.mean) / model.std)
+    inputs = convolution(model.fed(frames.pixels(range(4))))
     mean = norm.running_mean.lerp(inputs.mean((0, 2, 3)), amount)
     variance = norm.running_var.lerp(inputs.var((0, 2, 3)), amount)
-    assert move_statistics(model, frames, range(4), amount, CPU) == amount
+    model = moved(model, frames, amount)
+    norm = model.network.backbone[1]
     torch.testing.assert_close((norm.running_mean, norm.running_var), (mean, variance))
     assert not any(module.training for module in model.modules())
 
 
-def test_the_chosen_amount_is_larger_abroad_than_at_home(model_file, frames):
-    at_home = move_statistics(load_model(model_file), frames, range(4), None, CPU)
-    darken(frames)
-    assert at_home < 0.5 < move_statistics(load_model(model_file), frames, range(4), None, CPU)
+def test_the_chosen_amount_is_larger_on_a_new_domain_than_on_the_source(model_file, frames):
+    source = Predictor(load_model(model_file), CPU)
+    same, new = (
+        choose_amount(source, measure_statistics(source, each, range(4)), each, range(4), None)
+        for each in (frames, darkened(frames))
+    )
+    assert same < 0.5 < new
 
 
 def test_a_layer_that_never_runs_keeps_its_statistics(model_file, frames):
     model = load_model(model_file)
     model.network.spare = nn.BatchNorm2d(4).eval()
     model.network.spare.running_mean.fill_(3)
-    move_statistics(model, frames, range(4), 1, CPU)
-    assert model.network.spare.running_mean.tolist() == [3] * 4
+    assert moved(model, frames, 1).network.spare.running_mean.tolist() == [3] * 4

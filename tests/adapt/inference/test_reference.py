@@ -1,36 +1,32 @@
 import shutil
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from urma.adapt.compute.devices import Compute
-from urma.adapt.inference import reference as module
-from urma.adapt.inference.reference import Reference, consult, stored_scores
+from support.crops import CPU
+from urma.adapt.inference.predictor import Predictor
+from urma.adapt.inference.reference import Features, Reference
+from urma.adapt.models import hub
 from urma.adapt.models.model import load_model, resized
-from urma.adapt.settings import Labelling
 from urma.adapt.state.cache import Cache
+from urma.adapt.teachers.probe import ProbeTeacher, fit_probe
 from urma.errors import InputError, UnavailableError
 
-CPU = Compute(torch.device("cpu"))
 
-
-def test_the_reference_learns_the_models_classes_and_scores_every_frame(
-    reference, model_file, frames, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(module, "FITTING_FRAMES", 2)
-    model = load_model(model_file)
-    dinov2 = Reference(str(reference), CPU)
-    known = {2: dinov2.features(frames.read(2))}
-    consult(dinov2, model, frames, [0, 1, 3], known, Labelling(), CPU, Cache(tmp_path / "scores"))
-    for number in range(4):
-        labels = resized(stored_scores(tmp_path / "scores", number)[None], (48, 64))[0].argmax(0).numpy()
-        assert (labels == model.segment(frames.read(number), frames.size)).mean() > 0.8
+def test_the_probe_learns_the_models_classes_and_scores_every_frame(reference, model_file, frames, tmp_path):
+    model, features = (
+        Predictor(load_model(model_file), CPU),
+        Features(Reference(str(reference), CPU), frames, tmp_path),
+    )
+    probe, pixels = fit_probe(model, features, [0, 3], [], Cache(None)), frames.pixels(range(4))
+    alone = ProbeTeacher(lambda *_: torch.full((4, 3, 48, 64), 1 / 3), features, *probe)
+    labels = resized(alone(range(4), pixels), (48, 64)).argmax(1)
+    assert (labels == model.labels(pixels)).float().mean((1, 2)).min() > 0.8
 
 
 def test_a_large_frame_gives_a_bounded_number_of_patches_in_its_own_shape(reference):
-    rows, columns, _ = Reference(str(reference), CPU).features(np.zeros((1024, 2048, 3), np.uint8)).shape
+    _, rows, columns, _ = Reference(str(reference), CPU).features(torch.zeros(1, 3, 1024, 2048)).shape
     assert rows * columns < 4000
     assert columns / rows == pytest.approx(2, abs=0.1)
 
@@ -45,7 +41,7 @@ def test_a_local_copy_changes_the_labels_and_leaves_no_scores_in_the_run(run_plu
 
 @pytest.mark.parametrize("name", ["absent", "None", "./copies/dinov2", "data/dinov2", "tiny/model.toml"])
 def test_a_name_that_is_no_folder_is_refused_with_no_download(run_plus, cwd, monkeypatch, name):
-    monkeypatch.setattr(module.hub, "fetch", lambda *_: pytest.fail("It went to the Hub"))
+    monkeypatch.setattr(hub, "fetch", lambda *_: pytest.fail("It went to the Hub"))
     with pytest.raises(InputError, match=f"--reference {name} is no folder"):
         run_plus(reference=name)
     assert not (cwd / "run").exists()

@@ -41,7 +41,7 @@ def test_any_other_starts_from_imagenet_and_never_silently_from_nothing(
 
 
 def test_each_rung_of_the_ladder_needs_fewer_operations_than_the_one_before(resnet):
-    ladder = candidates(resnet, Size(896, 272))
+    ladder = [each for each in candidates(Size(896, 272)) if not each.is_dinov2]
     names = {rung.name for rung in ladder}
     students = {name: build_student(name, resnet.classes, None, False).to("meta") for name in names}
     costs = [operations(students[rung.name], rung.size) for rung in ladder]

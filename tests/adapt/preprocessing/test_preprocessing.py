@@ -7,14 +7,15 @@ import torch
 from torch import nn
 
 from support import tiny
-from urma.adapt.data.frames import Frames
+from support.crops import CPU
+from urma.adapt.data.frames import FrameStore
 from urma.adapt.models.model import as_pixels, load_model
 from urma.adapt.models.model_file import IMAGENET, Input
 from urma.adapt.preprocessing.candidates import COMMONEST, usual
 from urma.adapt.preprocessing.check import preprocessing_doubt
 from urma.adapt.preprocessing.ranking import preprocessed, rank_by_labels
 from urma.adapt.preprocessing.statistics import seen_in_training
-from urma.data.images import Size
+from urma.data.images import Size, read_frame, resize_frame
 
 SHARED = Path(__file__).parents[4] / "shared"
 PIXELS = as_pixels([tiny.scene(np.random.default_rng(seed), (128, 96))[0] for seed in range(4)])
@@ -69,7 +70,10 @@ def test_the_check_draws_no_random_numbers_and_changes_no_weight(model_file, fra
 @pytest.mark.skipif(not (SHARED / "models/espnet").is_dir(), reason="needs ../shared's networks and streets")
 def test_a_published_network_is_doubted_with_imagenets_input_and_not_at_dusk():
     model = load_model(SHARED / "models/espnet/espnet.toml")
-    frames = Frames(sorted(SHARED.glob("data/cambridge-dusk/images/train/*")), Size(224, 160), "bilinear")
+    paths = sorted(SHARED.glob("data/cambridge-dusk/images/train/*"))
+    frames = FrameStore.of(
+        (resize_frame(read_frame(path), Size(224, 160), "bilinear") for path in paths), CPU
+    )
     assert preprocessing_doubt(model, frames) is None
     model.file = replace(model.file, input=IMAGENET)
     assert "Cityscapes mean and std, then /255" in preprocessing_doubt(model, frames)

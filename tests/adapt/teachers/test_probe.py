@@ -3,9 +3,8 @@
 import torch
 from torch.nn import functional as F
 
-from urma.adapt.settings import Labelling
 from urma.adapt.teachers.edges import follow_edges
-from urma.adapt.teachers.linear_probe import fit_in_rounds, fit_probe, fuse
+from urma.adapt.teachers.linear_probe import _very_few, fit_probe, fit_twice, fuse
 
 
 def test_the_probe_corrects_scattered_mistakes_and_invents_no_class():
@@ -21,15 +20,14 @@ def test_the_probe_corrects_scattered_mistakes_and_invents_no_class():
 def test_the_reference_overrules_an_unsure_model_and_defers_where_it_has_no_view():
     probabilities = torch.tensor([0.7, 0.3, 0]).view(1, 3, 1, 1).expand(1, 3, 8, 8)
     sure = torch.tensor([0, 2.0, 0]).view(1, 3, 1, 1)
-    assert (fuse(probabilities, sure, Labelling()).argmax(1) == 1).all()
-    assert (fuse(probabilities, 0 * sure, Labelling()).argmax(1) == 0).all()
-    torch.testing.assert_close(fuse(probabilities, sure, Labelling()).sum(1), torch.ones(1, 8, 8))
+    assert (fuse(probabilities, sure).argmax(1) == 1).all()
+    assert (fuse(probabilities, 0 * sure).argmax(1) == 0).all()
+    torch.testing.assert_close(fuse(probabilities, sure).sum(1), torch.ones(1, 8, 8))
 
 
-def test_with_a_floor_the_reference_overrules_a_model_that_is_sure_of_its_mistake():
+def test_the_reference_overrules_a_model_that_is_sure_of_its_mistake():
     mistaken, sure = torch.tensor([[1.0, 0]]), torch.tensor([[0, 2.0]])
-    assert fuse(mistaken, sure, Labelling()).argmax() == 0
-    assert fuse(mistaken, sure, Labelling(model_weight=1, model_floor=0.05)).argmax() == 1
+    assert fuse(mistaken, sure).argmax() == 1
 
 
 def test_a_second_round_learns_from_the_labels_that_the_first_cleaned():
@@ -39,8 +37,8 @@ def test_a_second_round_learns_from_the_labels_that_the_first_cleaned():
     said = torch.where(torch.rand(3000) < 0.35, torch.randint(3, (3000,)), truth)
     opinions = (3 * F.one_hot(said) + torch.rand(3000, 3)).softmax(1)
     once, twice = (
-        F.cross_entropy(fit_in_rounds(features, opinions, Labelling(probe_rounds=rounds))(features), truth)
-        for rounds in (1, 2)
+        F.cross_entropy(probe(features), truth)
+        for probe in (fit_probe(features, opinions, _very_few), fit_twice(features, opinions))
     )
     assert twice < 0.7 * once
 
@@ -57,7 +55,7 @@ def test_clutter_that_the_model_half_takes_for_a_rare_class_does_not_become_it()
     def called_people(probe, kind):
         return (probe(features[kinds == kind]).argmax(1) == 2).float().mean()
 
-    probe = fit_in_rounds(features, opinions, Labelling())
+    probe = fit_twice(features, opinions)
     assert called_people(probe, 3) > 0.9
     assert called_people(probe, 2) < 0.2 < 0.8 < called_people(fit_probe(features, opinions), 2)
 

@@ -78,7 +78,7 @@ def test_the_default_length_grows_with_the_frames_between_two_limits():
 
 
 def test_the_default_length_depends_on_the_frames_alone(run_plus, monkeypatch):
-    monkeypatch.setattr(time_budget, "_seconds", lambda _: pytest.fail("The machine was timed"))
+    monkeypatch.setattr(time_budget, "_seconds", lambda *_: pytest.fail("The machine was timed"))
     short = {"epochs": 1, "min_steps": 0, "batch": 2, "steps": None}
     assert run_plus("small", **short).record["steps"] == 2
     assert run_plus("large", **short, size="128x96", seed=1).record["steps"] == 2
@@ -91,7 +91,7 @@ def test_a_short_run_labels_only_the_frames_that_it_can_learn_from():
 
 
 def test_minutes_become_steps_that_the_run_records(run_plus, reference, monkeypatch):
-    def a_minute(work):
+    def a_minute(work, *_):
         work()
         return 60
 

@@ -191,15 +191,15 @@ def _by_teacher(case: Case, verdict: Verdict) -> Verdict:
 
 
 def _by_labels(case: Case, labels: Labels, rated: Check, verdict: Verdict) -> Verdict:
-    gain, last = case.gain(rated), case.gain(case.checks[-1])
+    gain, last, held = case.gain(rated), case.gain(case.checks[-1]), labels.held_out
     outcome = "better" if gain.interval and gain.interval[0] > 0 else "unclear"
     if _measures_worse(case, rated):
         outcome = "source" if case.guarded else "worse"
     sentences = [
         _WORDS[outcome].format(case.baseline, verb="is"),
-        f"On {len(labels.held_out)} of the {labels.frame_count} labelled frames, held out, the gain is {gain}.",
+        f"On {len(held)} of the {labels.frame_count} labelled frames, held out, the gain is {gain}.",
     ]
-    measured = {"frames": labels.held_out, "step": labels.step, "confidence": CONFIDENCE, **gain._asdict()}
+    measured = {"frames": held, "step": labels.step, "confidence": CONFIDENCE, **gain._asdict()}
     if labels.original is not None:
         sentences.append(
             f"Over the first source model it is {(further := case.gain(rated, labels.original))}."

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from scripts.evidence.not_streets import NOT_STREETS
 from scripts.evidence.targets import Target
 from scripts.evidence.trials import Trial, run_trials
 from urma.adapt.settings import DEFAULT_METHOD, METHODS
@@ -28,9 +29,13 @@ ROWS = [
     ("Aerial U-Net", Target("dubai")),
 ]
 _STREETNET, _ESPNET, _CGNET = "StreetNet", "ESPNet", "CGNet"
-_TINY = Target("karlsruhe", 12, Size(416, 128))
-_SMALL_DUSK = Target("cambridge-dusk", 14, Size(320, 240), 31)
-_NEARBY = Target("nearby", 30, scored=21)
+_SMALL_DUSK = Target("cambridge-dusk", 14, Size(320, 240), 21)
+_NEARBY = Target("nearby", 14, scored=14)
+_BLOOD, _RETINA, _DUBAI = (
+    Target("blood", 20),
+    Target("retina", 12, scored=5),
+    Target("dubai", size=Size(448, 512)),
+)
 VARIANTS: dict[str, dict[str, Any]] = {
     "The default": {},
     "No auxiliary decoders": {"decoders": 0},
@@ -54,42 +59,29 @@ def baselines() -> Iterator[Trial]:
 
 
 def guard() -> Iterator[Trial]:
-    """Short runs, good and bad, on networks at home and abroad."""
+    """Short runs, good and bad, on networks near their source and far from it."""
 
-    def short(network: str, target: Target, name: str = "short", steps: int = 60, **changes: Any) -> Trial:
+    def short(network: str, target: Target, name: str = "short", steps: int = 40, **changes: Any) -> Trial:
         method, after = changes.pop("method", DEFAULT_METHOD), changes.pop("after", None)
-        return Trial(network, target, name, method, steps, {"checks": 2} | changes, after=after)
+        return Trial(network, target, name, method, steps, {"checks": 1} | changes, after=after)
 
-    def fixed(network: str, target: Target, amount: float, steps: int = 60) -> Trial:
-        return short(network, target, f"bn-amount {amount:g}", steps, batch_norm="set", bn_amount=amount)
-
-    yield fixed(_STREETNET, _NEARBY, 0)
-    yield from (
-        fixed(network, _TINY, amount) for network, amount in ((_CGNET, 0), (_ESPNET, 1), (_STREETNET, 0.5))
-    )
-    yield from (
-        fixed(network, _SMALL_DUSK, amount, 40)
-        for network, amount in ((_CGNET, 0), (_ESPNET, 0.5), (_STREETNET, 0))
-    )
-    tiny = {
-        network: short(network, _SMALL_DUSK, steps=40, checks=1) for network in (_CGNET, _ESPNET, _STREETNET)
-    }
-    yield from tiny.values()
-    for target in _TINY, _SMALL_DUSK:
-        yield from (Trial(network, target, "bn", "bn") for network in tiny)
-    yield from (
-        short(network, _SMALL_DUSK, "adapted again", 30, after=tiny[network], checks=1) for network in tiny
-    )
-    yield from (Trial(network, _NEARBY, "bn", "bn") for network in tiny)
-    yield short(_CGNET, _NEARBY, steps=30, checks=1)
+    streets = _CGNET, _ESPNET, _STREETNET
+    others = [("Cell U-Net", _BLOOD), ("W-Net", _RETINA), ("Aerial U-Net", _DUBAI)]
+    for name, network in zip(NOT_STREETS, (_CGNET, _STREETNET, _ESPNET), strict=True):
+        yield short(network, Target(name, 7, Size(320, 240), 11), steps=16)
+    first = {network: short(network, _SMALL_DUSK) for network in streets}
+    yield from first.values()
+    yield from (short(network, target) for network, target in others)
+    yield from (short(network, _NEARBY) for network in (_CGNET, _STREETNET))
+    for network, target in *((each, _NEARBY) for each in streets), *others:
+        yield Trial(network, target, "bn", "bn")
+    yield from (short(network, _SMALL_DUSK, "adapted again", 30, after=first[network]) for network in streets)
     yield short(_STREETNET, _SMALL_DUSK, "rate times 10", 16, lr=4e-3)
-    yield short(_ESPNET, _TINY, "rate times 100", 16, lr=0.04)
-    yield short(_CGNET, _TINY, "rate times 30", 16, lr=0.012)
-    for network in tiny:
-        yield short(network, _TINY, "urma", 20, method="urma", checks=1)
-        yield short(network, _SMALL_DUSK, "tent, rate times 50", 20, method="tent", lr=5e-3, checks=1)
-    yield short(_ESPNET, _NEARBY)
-    yield short(_STREETNET, Target("shapes", 7, Size(320, 240), 17), steps=16, checks=1)
+    yield short("Cell U-Net", _BLOOD, "rate times 10", 16, lr=4e-3)
+    yield short("Cell U-Net", _BLOOD, "bn-amount 0.5", 100, batch_norm="set", bn_amount=0.5)
+    yield short("W-Net", _RETINA, "rate times 30", 16, lr=0.012)
+    yield short(_CGNET, _SMALL_DUSK, "tent, rate times 50", 20, method="tent", lr=5e-3)
+    yield short(_ESPNET, _SMALL_DUSK, "urma", 20, method="urma")
 
 
 def ingredients() -> Iterator[Trial]:

@@ -2,46 +2,53 @@
 
 import shutil
 
-import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.torch import load_file
 
 from support import tiny
 from support.runs import Checkpoints, changed, stored
+from urma.adapt.compute.devices import Compute
 from urma.adapt.guard.checks import agreement
 from urma.adapt.guard.held_out import MOST_HELD_OUT, hold_out
+from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import load_model
 from urma.adapt.settings import DINOV2
-from urma.adapt.training.optimiser import DivergedError
+from urma.adapt.state.signals import DivergedError
 from urma.data.images import Size, read_frame
 from urma.errors import InputError
 
 WRECK = {"lr": 30.0, "steps": 6, "checks": 2}
 
 
+@pytest.fixture
+def paths(city):
+    return sorted(city["data"].glob("tinytown/images/train/*"))
+
+
 @pytest.mark.parametrize("frames", [2, 3, 10, 100, 3000])
 def test_each_frame_is_either_trained_on_or_held_out(frames):
-    training, held = hold_out(frames)
+    training, held = hold_out(range(frames))
     assert sorted(training + held) == list(range(frames))
     assert 1 <= len(held) <= min(MOST_HELD_OUT, len(training))
 
 
 @pytest.mark.parametrize("method", ["urma-plus", "urma", "tent", "bn"])
-def test_held_out_frames_never_reach_the_weights(run_plus, frames, reference, method):
+def test_held_out_frames_never_reach_the_weights(run_plus, frames, paths, reference, method):
     def weights_after_inverting(numbers, out):
         for number in numbers:
-            Image.fromarray(255 - frames.read(number)).save(frames.paths[number])
+            Image.fromarray(255 - frames.read(number)).save(paths[number])
         return run_plus(out, method=method, reference=reference, guard=False).adapted_weights.read_bytes()
 
-    training, held = hold_out(len(frames))
+    training, held = hold_out(frames.numbers)
     before = weights_after_inverting([], "before")
     assert weights_after_inverting(held, "held") == before
     assert weights_after_inverting(training[:1], "trained") != before
 
 
 def test_agreement_counts_the_references_classes_only():
-    assert agreement(np.array([[50, 0, 50], [0, 100, 0], [0, 0, 0]])) == 75
+    assert agreement(torch.tensor([[50, 0, 50], [0, 100, 0], [0, 0, 0]])) == 75
 
 
 def test_the_choice_may_be_the_source_model_and_the_run_then_holds_its_weights(run_plus):
@@ -80,18 +87,18 @@ def test_without_the_choice_the_last_step_comes_back_with_a_warning(run_plus, op
     run = run_plus(**WRECK, **options, watcher=seen)
     verdict = stored(run)["verdict"]
     assert (verdict["outcome"], verdict["step"], seen.held_by(run)) == ("worse", 6, [6])
-    assert "--guard would hand back" in verdict["text"]
+    assert "The best rating is that of" in verdict["text"]
 
 
 def test_another_method_can_ask_for_the_choice(run_plus):
     assert changed(run_plus(**WRECK, method="urma", guard=True)) == set()
 
 
-def test_frames_that_show_nothing_get_the_source_model_back(run_plus, frames):
-    for path in frames.paths:
+def test_frames_that_show_nothing_get_the_source_model_back(run_plus, frames, paths):
+    for path in paths:
         Image.new("RGB", frames.size, (90, 90, 95)).save(path)
     run = run_plus(batch_norm="set", bn_amount=0)
-    assert "only guesses" in run.record["verdict"]["text"]
+    assert "under a flip or zoom" in run.record["verdict"]["text"]
     assert changed(run) == set()
 
 
@@ -116,7 +123,7 @@ def test_validation_labels_decide_even_against_the_signs(run_plus, dusk, model_f
     scores = {check["step"]: check["validation"] for check in verdict["checks"]}
     assert scores[verdict["step"]] == max(scores.values()) > scores[None] + 20
 
-    source = load_model(model_file)
+    source = Predictor(load_model(model_file), Compute(torch.device("cpu")))
     for path in dusk.glob("images/train/*"):
         mistakes = source.segment(read_frame(path), Size(64, 48))
         Image.fromarray(mistakes).save(dusk / "labels/train" / path.name)

@@ -2,12 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from urma.adapt.guard.separability import separability
+from urma.adapt.guard.separability import principal_components
+from urma.adapt.guard.separability import separability as in_components
 from urma.data.classes import IGNORE
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(0, 3, (6, 4, 4)).repeat(4, 1).repeat(4, 2).astype(np.uint8)
 FEATURES = torch.tensor(RNG.normal(0, 1, (3, 24))[TRUTH] + RNG.normal(0, 0.5, (*TRUTH.shape, 24))).half()
+
+
+def separability(labels, features, classes):
+    return in_components(torch.from_numpy(labels), principal_components(features), classes)
 
 
 def with_mistakes(share, class_=None):

@@ -79,6 +79,8 @@ def _taught(
             raise
         log.warning(f"{error} The guard chooses among the checkpoints so far.")
         active.record(diverged=True)
+        for values in student.noisy.auxiliary.state_dict().values():  # no checkpoint holds these
+            values.nan_to_num_(0, 0, 0)
         last = None
 
     # 5. The guard says which checkpoint the run keeps.

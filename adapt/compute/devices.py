@@ -5,10 +5,10 @@ import os
 import platform
 import timeit
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -73,9 +73,11 @@ class Compute:
     def pinned(self, tensor: Tensor) -> Tensor:
         return tensor.pin_memory() if self.is_gpu and tensor.is_cpu else tensor
 
-    def adam_options(self) -> dict[str, Any]:
-        """Those that keep the count of steps on the device."""
-        return {"fused": True, "capturable": self.is_gpu}
+    def seed(self, seed: int) -> None:
+        """As torch.manual_seed does, which takes longer than a graph's replay to ask every kind of device."""
+        torch.default_generator.manual_seed(seed)
+        if self.is_gpu:
+            torch.cuda.manual_seed_all(seed)
 
     def autocast(self) -> torch.autocast:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
@@ -108,7 +110,7 @@ def pick_device(name: str | None) -> torch.device:
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise UsageError(f"Unknown device '{name}'. Write cpu, cuda or cuda:N.")
-    if shared := kind == "cuda" and distributed.size() > 1:
+    if kind == "cuda" and distributed.size() > 1:
         if index:
             raise UsageError(
                 f"Each process needs its own GPU, not {name}. Choose them with CUDA_VISIBLE_DEVICES."
@@ -119,9 +121,12 @@ def pick_device(name: str | None) -> torch.device:
             f"torch sees {torch.cuda.device_count()} CUDA devices, so it cannot use '{name}'. "
             "Pass --device cpu, or install a driver and a CUDA build of torch."
         )
-    if shared:
-        torch.cuda.set_device(name)
     return torch.device(name.lower() if kind == "cuda" else "cpu")
+
+
+def using_device(device: torch.device) -> AbstractContextManager[object]:
+    """Make it the GPU that a bare "cuda" means, in a user's network, in torch and in NCCL."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 @contextmanager

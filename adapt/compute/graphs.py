@@ -1,8 +1,11 @@
 """Replaying a training step as one CUDA graph, so that the GPU does not wait for Python."""
 
+import pickle
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,7 +18,7 @@ from urma.system.progress import log
 
 Step = Callable[..., Tensor]
 
-_WARM_UP = 3  # eager steps. The first allocates the optimiser's state, and the other two are compared
+_WARM_UP = 3  # eager steps. The first sets up libraries and loss scaling, and the other two are compared
 _READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _INDEXING = "index", "index_put", "index_put_", "_index_put_impl_"
 
@@ -26,13 +29,19 @@ class Trace(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.device = device
-        self.operations: list[str] = []
+        self.operations: list[tuple[object, ...]] = []  # with the shapes and numbers that a graph would fix
         self.waits: list[str] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or else torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        self.operations.append(name := func.overloadpacket.__name__)
-        tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, Tensor)]
+        name, leaves = func.overloadpacket.__name__, tree_leaves((args, kwargs, result))
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
+        numbers = [repr(each) for each in leaves if isinstance(each, int | float)]
+        self.operations.append((name, *numbers, *(each.shape for each in tensors)))
         if name in _INDEXING:  # only a mask gives a shape that depends on the data
             reads = any(index is not None and index.dtype == torch.bool for index in args[1])
         else:
@@ -77,18 +86,31 @@ class Cuda:
 
 
 class Replayed:
-    """A step whose tensors keep their shapes. Its result is valid until the next call."""
+    """A step whose tensors keep their shapes. Its result is valid until the next call.
+
+    It is in no reference cycle, so its graph goes when it does: one that was collected during another's
+    capture would spoil that.
+    """
 
     def __init__(self, step: Step, cuda: Cuda) -> None:
-        self.step, self.cuda = step, cuda
-        self._call: Callable[[Sequence[Tensor]], Tensor] = self._warm_up
+        self.step, self.cuda, self.is_eager = step, cuda, False
         self._traces: list[Trace] = []
+        self._replay: Callable[[], object] | None = None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return self._call(inputs)
+        if len(self._traces) < _WARM_UP:
+            return self._warm_up(inputs)
+        if not (self._replay or self.is_eager):
+            self._capture(inputs)
+        if not self._replay:
+            return self.step(*inputs)
+        for fixed, new in zip(self._inputs, inputs, strict=True):
+            fixed.copy_(new)
+        self._replay()
+        return self._result
 
     def _warm_up(self, inputs: Sequence[Tensor]) -> Tensor:
-        trace, random_state = Trace(self.cuda.device), torch.get_rng_state()
+        trace, random_state = Trace(self.cuda.device), self._host_random_state()
 
         def traced() -> Tensor:
             with trace:
@@ -99,32 +121,26 @@ class Replayed:
         if len(self._traces) == _WARM_UP:
             if trace.waits:
                 self._stay_eager(f"it waits for the host in {trace.waits[0]}")
+            elif random_state != self._host_random_state():
+                self._stay_eager("it draws random numbers on the host")
             elif trace.operations != self._traces[-2].operations:
                 self._stay_eager("its operations differ from step to step")
-            elif self.cuda.device.type != "cpu" and not random_state.equal(torch.get_rng_state()):
-                self._stay_eager("it draws random numbers on the host")
-            else:
-                self._call = self._capture
         return result
 
-    def _capture(self, inputs: Sequence[Tensor]) -> Tensor:
+    def _host_random_state(self) -> bytes:
+        in_torch = None if self.cuda.device.type == "cpu" else torch.get_rng_state().numpy()
+        return pickle.dumps((random.getstate(), np.random.get_state(), in_torch))
+
+    def _capture(self, inputs: Sequence[Tensor]) -> None:
         self._inputs = [each.clone() for each in inputs]
         try:
-            self._graph, self._result = self.cuda.capture(lambda: self.step(*self._inputs))
-            self._call = self._replay
+            self._replay, self._result = self.cuda.capture(lambda: self.step(*self._inputs))
         except RuntimeError as error:
             self._stay_eager(first_line(error))
-        return self._call(inputs)
-
-    def _replay(self, inputs: Sequence[Tensor]) -> Tensor:
-        for fixed, new in zip(self._inputs, inputs, strict=True):
-            fixed.copy_(new)
-        self._graph()
-        return self._result
 
     def _stay_eager(self, why: str) -> None:
         log.info(f"The step cannot be a CUDA graph, so it runs eagerly, with the same result: {why}.")
-        self._call = lambda inputs: self.step(*inputs)
+        self.is_eager = True
 
 
 def replayed(step: Step, compute: Compute) -> Step:

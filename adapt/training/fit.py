@@ -17,6 +17,7 @@ from urma.adapt.data.sampler import Sample, Sampler
 from urma.adapt.guard.checks import Guard
 from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import Model
+from urma.adapt.settings import MAX_STEPS
 from urma.adapt.state.cache import Cache
 from urma.adapt.state.checkpointing import Checkpointer, State
 from urma.adapt.state.signals import DivergedError
@@ -24,7 +25,7 @@ from urma.adapt.training.ema import ModelEma
 from urma.adapt.training.optimiser import warm_then_decay
 from urma.adapt.training.student import Student
 from urma.data.images import Size
-from urma.system.progress import track
+from urma.system.progress import log, track
 
 LOG_EVERY = 10
 _READ_SECONDS = 1  # between two readings of the losses, each of which waits for the device
@@ -60,25 +61,32 @@ def fit(training: Training, checkpointer: Checkpointer) -> Model:
     average = ModelEma(student.model, student.settings.averaging, training.steps, len(training.frames))
     progress = _Progress(training, average.model, checkpointer)
     checkpointer.keep(progress.state, progress.restore, training.steps)
-    progress.check()  # in case it was saved just before this one
+    progress.catch_up()
     for number, (stop, samples) in enumerate(training.rounds):
         if steps := range(max(start, checkpointer.step), stop):
-            labelled = samples(*progress.round_start(number, start))
-            sampler = Sampler(labelled, training.crop, student.settings.cropping, training.seed)
-            step = replayed(training_step(student, average, training.crop, training.frames), student.compute)
-            batches = track(
-                sampler.batches(steps, student.compute), training.title, training.steps, steps.start
-            )
-            for at, crops in zip(steps, batches, strict=True):
-                checkpointer.begin_step()
-                torch.manual_seed(training.seed * 10**8 + at)
-                progress.add(step(_rate(training, at), *crops))
-                checkpointer.end_step()
-            progress.read()
-            checkpointer.pause()
+            _learn(training, samples(*progress.round_start(number, start)), steps, average, progress)
         start = stop
     student.check_finite()
     return average.model
+
+
+def _learn(
+    training: Training, samples: Sequence[Sample], steps: range, average: ModelEma, progress: "_Progress"
+) -> None:
+    student, checkpointer = training.student, progress.checkpointer
+    batches = Sampler(samples, training.crop, student.settings.cropping, training.seed).batches(
+        steps, student.compute
+    )
+    step = replayed(training_step(student, average, training.crop, training.frames), student.compute)
+    seed = training.seed * 10**8 + distributed.rank() * MAX_STEPS  # each process drops its own channels
+    for at, crops in zip(steps, track(batches, training.title, training.steps, steps.start), strict=True):
+        checkpointer.begin_step()
+        student.compute.seed(seed + at)
+        progress.add(step(_rate(training, at), *crops))
+        checkpointer.end_step()
+    student.noisy.zero_grad()  # they would hold on to the graph's memory
+    progress.read()
+    checkpointer.pause()
 
 
 def training_step(student: Student, average: ModelEma, crop: Size, frames: FrameStore) -> Step:
@@ -142,17 +150,34 @@ class _Progress:
         ).signs()
         training.log(step, self.losses | {name: value for name, value in signs.items() if name != "step"})
 
+    def catch_up(self) -> None:
+        """Rate what a resumed run holds and its guard has not rated: an earlier round's end, or this step."""
+        training, guard, step = self.training, self.training.guard, self.checkpointer.step
+        for number, (stop, _) in enumerate(training.rounds, 1):
+            missed = guard and not guard.checks[-1].step and stop in training.checked and stop < step
+            if guard and missed and self._cache_of(number).has("average"):
+                then = Predictor(self.round_start(number, stop)[0], training.student.compute)
+                guard.check(stop, then, training.frames, Cache(None))
+        self.check()
+
     def round_start(self, number: int, step: int) -> tuple[Model, Cache]:
         """The moving average as it was at that step, and a cache for what comes of it."""
         if not step:
             return self.average, Cache(None)
         self.checkpointer.save()
-        cache, then = self.checkpointer.cache / f"round-{number}", self.average.clone()
-        then.load_state_dict(
-            cache.once("average", lambda: {key: each.cpu() for key, each in then.state_dict().items()})
-        )
-        (self.checkpointer.cache / f"round-{number - 1}").discard()
+        cache, then = self._cache_of(number), self.average.clone()
+
+        def present() -> dict[str, Tensor]:
+            if step != self.checkpointer.step:
+                log.warning("This round's teacher is lost, so the weights may differ from an unbroken run's.")
+            return {key: each.cpu() for key, each in then.state_dict().items()}
+
+        then.load_state_dict(cache.once("average", present))
+        self._cache_of(number - 1).discard()
         return then, cache
+
+    def _cache_of(self, round_: int) -> Cache:
+        return self.checkpointer.cache / f"round-{round_}"
 
     def state(self) -> State:
         student, guard = self.training.student, self.training.guard

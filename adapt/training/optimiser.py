@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from urma.adapt.compute.devices import Compute
 from urma.adapt.models.dinov2 import DinoSegmenter
@@ -26,42 +28,65 @@ class Optimiser:
         self.peaks = torch.tensor([settings.lr * rate for _, rate in groups], device=compute.device)
         self.rates, self.scaler = self.peaks.clone(), compute.scaler()
         self.weights = [weight for weights, _ in groups for weight in weights]
-        listed = [
-            {"params": list(weights), "lr": rate}
-            for (weights, _), rate in zip(groups, self.rates, strict=True)
-        ]
-        self.torch: torch.optim.Optimizer
-        if settings.optimiser == "adamw":
-            self.torch = torch.optim.AdamW(
-                listed, betas=(_MOMENTUM, 0.99), weight_decay=settings.weight_decay, **compute.adam_options()
-            )
-        else:
-            self.torch = torch.optim.SGD(
-                listed, momentum=_MOMENTUM, weight_decay=settings.weight_decay, fused=True
-            )
-        self._start_momentum()
+        self._fused: Any = _Fused([weights for weights, _ in groups], self.rates, settings)
 
     def step(self, share: Tensor) -> None:
         """At this share of the full rates."""
         torch.mul(self.peaks, share, out=self.rates)
-        self.scaler.step(self.torch)
+        self.scaler.step(self._fused)
         self.scaler.update()
 
     def state(self) -> dict[str, Any]:
-        return {"optimiser": {"state": self.torch.state_dict()["state"]}, "scaler": self.scaler.state_dict()}
+        moments = dict(enumerate(self._fused.moments[weight] for weight in self.weights))
+        return {"optimiser": {"state": moments}, "scaler": self.scaler.state_dict()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.torch.load_state_dict(self.torch.state_dict() | {"state": state["optimiser"]["state"]})
-        for group, rate in zip(self.torch.param_groups, self.rates, strict=True):
-            group["lr"] = rate  # loading made copies
+        for number, moments in state["optimiser"]["state"].items():
+            for name, values in moments.items():
+                self._fused.moments[self.weights[number]][name].copy_(values)
         self.scaler.load_state_dict(state["scaler"])
-        self._start_momentum()
 
-    def _start_momentum(self) -> None:
-        """Fused SGD would leave its buffers uninitialised if loss scaling skipped the first step."""
-        for weight in self.weights if isinstance(self.torch, torch.optim.SGD) else ():
-            if self.torch.state[weight].get("momentum_buffer") is None:
-                self.torch.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+
+class _Fused:
+    """torch's fused AdamW or SGD, as GradScaler drives an optimiser.
+
+    It calls their functional forms, because torch.optim.Optimizer imports the compiler, which takes seconds.
+    """
+
+    _step_supports_amp_scaling = True  # so GradScaler sets `grad_scale` and `found_inf` around a step
+
+    def __init__(self, groups: list[Sequence[Tensor]], rates: Tensor, settings: Optimisation) -> None:
+        self.param_groups: list[dict[str, Any]] = [
+            {"params": weights, "lr": rate} for weights, rate in zip(groups, rates, strict=True)
+        ]
+        self.weight_decay, self.is_adam = settings.weight_decay, settings.optimiser == "adamw"
+        self.moments = {weight: self._blank(weight) for weights in groups for weight in weights}
+
+    def _blank(self, weight: Tensor) -> dict[str, Tensor]:
+        if not self.is_adam:
+            return {"momentum_buffer": torch.zeros_like(weight)}
+        averages = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        return averages | {"step": weight.new_zeros(())}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._update(weights, group["lr"])
+
+    def _update(self, weights: list[Any], rate: Tensor) -> None:
+        def moments(name: str) -> list[Any]:
+            return [self.moments[weight][name] for weight in weights]
+
+        gradients = [weight.grad for weight in weights]
+        shared: dict[str, Any] = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
+        shared |= {"lr": rate, "weight_decay": self.weight_decay, "fused": True, "maximize": False}
+        if self.is_adam:
+            kept = moments("exp_avg"), moments("exp_avg_sq"), list[Tensor](), moments("step")
+            adamw(weights, gradients, *kept, amsgrad=False, beta1=_MOMENTUM, beta2=0.99, eps=1e-8, **shared)
+        else:
+            buffers = moments("momentum_buffer")
+            sgd(weights, gradients, buffers, momentum=_MOMENTUM, dampening=0, nesterov=False, **shared)
 
 
 def choose_weights(noisy: NoisyModel, settings: Optimisation) -> list[Group]:

@@ -14,7 +14,6 @@ from urma.errors import listing
 
 _METAVARS: dict[object, str] = {int: "N", float: "X", str: "NAME"}
 _SETTINGS = METHODS[DEFAULT_METHOD]
-# The help's sections after the first, which holds every option that none of these names.
 # --help shows these. --help-all shows the others too, by what they steer.
 _COMMON = (
     "model", "images", "data", "city", "labels", "ignore", "size", "preset", "steps", "minutes", "out",

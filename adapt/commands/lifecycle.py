@@ -15,7 +15,7 @@ from urma.adapt.models.checkpoints import write_weights
 from urma.adapt.models.model import Model, keep_model
 from urma.adapt.state.active_run import ActiveRun, opening
 from urma.adapt.state.metrics_log import check_tensorboard
-from urma.adapt.state.resume import check_inputs, device_for, finished, is_done, list_files, nothing_to_resume
+from urma.adapt.state.resume import check_inputs, finished, is_done, list_files, nothing_to_resume
 from urma.data.images import write_image
 from urma.data.spot_checks import spread
 from urma.errors import UrmaError, UsageError
@@ -43,8 +43,7 @@ def execute(options: Options, plan_for: Planner, lacking: str | None) -> Run:
             raise nothing_to_resume(options.out) if options.resume else UsageError(lacking)
         options = resuming(options, resumed) if resumed else starting(options)
         check_tensorboard(bool(options.tensorboard))
-        active.use_threads(options.threads)
-        plan = plan_for(options, device_for(resumed, options.device), active.started)
+        plan = plan_for(options, active.use(options.device, options.threads), active.started)
         run = resumed or _create(plan, active)
         check_inputs(run, plan.hashes, plan.files)
         if run.record["finished"]:

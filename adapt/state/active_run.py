@@ -4,14 +4,17 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
+import torch
+
 from urma.adapt.compute import distributed
-from urma.adapt.compute.devices import Compute, reusing_memory, using_threads
+from urma.adapt.compute.devices import Compute, reusing_memory, using_device, using_threads
 from urma.adapt.state.cache import Cache
 from urma.adapt.state.checkpointing import Checkpointer
 from urma.adapt.state.metrics_log import MetricsLogger
-from urma.adapt.state.resume import note_resuming, threads_for
+from urma.adapt.state.resume import device_for, note_resuming, threads_for
 from urma.adapt.state.signals import DivergedError, StopSignal, catching_signals
 from urma.errors import InputError, UnavailableError
 from urma.runs.folder import (
@@ -24,7 +27,7 @@ from urma.runs.folder import (
     resume_command,
 )
 from urma.runs.locks import holding
-from urma.runs.migrations import RESUME_FORMAT
+from urma.runs.migrations import RESUME_FORMAT, upgrade_resume_folder
 from urma.system.files import StrPath, check_format
 from urma.system.shortages import lacking_memory, lacking_space
 
@@ -38,12 +41,15 @@ class ActiveRun:
         self.run: Run | None = None
         self.checkpointer: Checkpointer
 
-    def use_threads(self, count: int | None) -> None:
+    def use(self, device: str | None, threads: int | None) -> torch.device:
         """From here on, so that what the plan times is what the run gets."""
-        self._stack.enter_context(using_threads(threads_for(self.run, count)))
+        self._stack.enter_context(using_threads(threads_for(self.run, threads)))
+        self._stack.enter_context(using_device(chosen := device_for(self.run, device)))
+        return chosen
 
     def create(self, name: str, **fields: object) -> Run:
         def create() -> Run:
+            self._made_folder = self.out is None or not Path(self.out).exists()
             folder = claim_folder(self.out, name)
             self._stack.enter_context(holding(folder, wait=False))
             known = {"command": self.command, "resume_format": RESUME_FORMAT, "processes": distributed.size()}
@@ -60,6 +66,7 @@ class ActiveRun:
             )
         self.cache = Cache(run.resume_folder)
         self.checkpointer = checkpointer = Checkpointer(run, self._stop, self.started)
+        distributed.from_leader(lambda: upgrade_resume_folder(run.resume_folder, run.record))
         distributed.from_leader(lambda: run.rewind(checkpointer.logged_bytes))
         self._stack.enter_context(compute.strict())
         if not self._created:
@@ -77,7 +84,8 @@ class ActiveRun:
     def abandon(self) -> None:
         """Remove a run that this process has just made, and that a check has since refused."""
         if self._created and self.run and distributed.is_leader():
-            shutil.rmtree(self.run.folder, ignore_errors=True)
+            self.metrics.close()
+            self.run.remove(with_folder=self._made_folder)
         self.run = None
 
     def record(self, **fields: object) -> None:
@@ -98,9 +106,7 @@ class ActiveRun:
         else:
             self._stack.enter_context(holding(run.folder, wait=False))
             run = read_run(run.folder)
-            if "resume_format" not in run.record:
-                raise InputError(f"{run.folder} is from an urma that saved no state. Start a new run.")
-            check_format(run.record["resume_format"], RESUME_FORMAT, run.folder / "run.json")
+            check_format(run.record.get("resume_format"), RESUME_FORMAT, run.folder / "run.json")
         return run
 
     def _way_on(self, *options: object) -> str:

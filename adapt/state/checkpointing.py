@@ -9,7 +9,7 @@ from urma.adapt.compute import distributed
 from urma.adapt.state.cache import Cache, read_saved, write_saved
 from urma.adapt.state.signals import StopSignal
 from urma.runs.folder import Run
-from urma.runs.migrations import upgraded_state
+from urma.runs.migrations import upgraded_save
 
 # Both leave room for the save itself, within a minute and a tenth of the run.
 MOST_SECONDS = 45
@@ -28,7 +28,7 @@ class Checkpointer:
 
     def __init__(self, run: Run, stop: StopSignal, started: float, name: str = "state") -> None:
         self.run, self.stop, self.path = run, stop, state_file(run, name)
-        saved = read_saved(self.path) if self.path.exists() else {}
+        saved = upgraded_save(read_saved(self.path)) if self.path.exists() else {}
         self.step = self.saved_step = int(saved.get("step", 0))
         self.logged_bytes: int = saved.get("logged_bytes", 0)
         self.cache = Cache(run.resume_folder / f"after-{name}")  # for what came of the saved steps
@@ -41,7 +41,7 @@ class Checkpointer:
         """Say what to save of these steps. A resumed run gets back what was saved."""
         self._state, self._steps, restored, self._restored = state, steps, self._restored, None
         if restored is not None:
-            restore(upgraded_state(restored))
+            restore(restored)
 
     def begin_step(self) -> None:
         """From here to the next save or pause, a signal waits for the step to end."""

@@ -22,7 +22,7 @@ class MetricsLogger:
         if tensorboard and distributed.is_leader():
             from torch.utils.tensorboard import SummaryWriter
 
-            self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=first_step)
+            self.board = SummaryWriter(str(run.tensorboard_folder), purge_step=first_step)
 
     def step(self, step: int, metrics: Mapping[str, object]) -> None:
         if distributed.is_leader():

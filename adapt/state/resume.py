@@ -19,6 +19,7 @@ from urma.adapt.state.cache import Cache, read_saved
 from urma.data.images import parse_size
 from urma.errors import InputError, UsageError, listing
 from urma.runs.folder import RUNS, Run
+from urma.runs.migrations import RESUME_FORMAT, recorded_weights_hash
 from urma.system import hardware
 from urma.system.files import StrPath, several, sha256
 from urma.system.progress import log
@@ -92,13 +93,11 @@ def located(path: StrPath | None) -> str | None:
 
 
 def model_hashes(model: Model, run: Run | None = None) -> dict[str, str]:
-    """They are the same wherever the model's files lie. A `run` may have hashed its weights unflushed."""
+    """They are the same wherever the model's files lie. `run` is the one to hold them against."""
     weights = weights_hash(model.network.state_dict() if model.file.weights else {})
-    if run and model.unflushed_hash and run.record["hashes"].get("model weights") == model.unflushed_hash:
-        weights = model.unflushed_hash
     classes = model.classes.names, model.classes.colours, model.classes.ids
     return {
-        "model weights": weights,
+        "model weights": recorded_weights_hash(run.record, weights, model.unflushed_hash) if run else weights,
         "model code": sha256(*(model.code[name] for name in sorted(model.code))),
         "model file": hashlib.sha256(_model_file_text(model.name, model.file).encode()).hexdigest(),
         "classes": hashlib.sha256(repr(classes).encode()).hexdigest(),
@@ -143,6 +142,8 @@ def note_resuming(run: Run, step: int, compute: Compute, accumulate: int) -> Non
     """Say where the run goes on, and what will keep it from ending exactly as it would have."""
     record, now = run.record, compute.describe()
     log.info(f"Resuming {run.folder} at step {step} of {record['steps']}")
+    if record["resume_format"] < RESUME_FORMAT:
+        log.warning("An earlier urma began it, so its weights will differ a little from an unbroken run's.")
     changes = {
         "--accumulate": (record["accumulate"], accumulate),
         "processes": (record["processes"], distributed.size()),

@@ -1,4 +1,3 @@
-from dataclasses import fields
 from typing import get_type_hints
 
 import pytest
@@ -6,7 +5,7 @@ import pytest
 from urma.adapt.settings import METHODS, SettingChanges, Settings
 from urma.system.files import StrPath
 
-FIELDS = [setting for group in Settings().groups().values() for setting in fields(group)]
+FIELDS = [setting for group in Settings().groups().values() for setting in group.settings()]
 
 
 def test_the_keyword_arguments_are_the_settings_with_their_types():

@@ -6,13 +6,12 @@ import pytest
 from PIL import Image
 
 from support import tiny
-from urma.adapt.compute.devices import Compute
-from urma.adapt.guard.signs import label
 from urma.adapt.models.model import load_model
 from urma.benchmarks import study
 from urma.benchmarks.studies import trials
 from urma.benchmarks.studies.comparisons import SOURCE, VARIANTS, compare, noise, summarise
 from urma.cli import main
+from urma.data.images import Size
 from urma.errors import UsageError
 
 
@@ -67,7 +66,10 @@ def test_the_source_row_is_the_unadapted_model(done):
         [np.array(Image.open(path)) for path in sorted((city / kind / "test").iterdir())]
         for kind in ("images", "labels")
     )
-    guess, truth = np.stack(list(label(model, frames, Compute(model.device)))), np.stack(truth)
+    guess, truth = (
+        np.stack([model.segment(frame, model.size or Size.of(frame)) for frame in frames]),
+        np.stack(truth),
+    )
     ious = [((guess == c) & (truth == c)).sum() / ((guess == c) | (truth == c)).sum() for c in range(3)]
     assert done["outcome"].numbers["source"]["miou"] == pytest.approx(100 * np.mean(ious), abs=1e-3)
 

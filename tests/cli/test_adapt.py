@@ -36,4 +36,4 @@ def test_the_verdict_is_printed_and_warns_where_the_guard_is_off(urma, toml, opt
     assert record["settings"]["guard"] is guarded
     assert f"{'Guard' if guarded else 'Warning'}: {verdict['text']}" in result.out.splitlines()
     assert "This is an estimate" in result.out
-    assert guarded or verdict["vanishing"][0] in result.out.partition("Vanishing: ")[2]
+    assert guarded or verdict["vanishing"][0] in result.out.partition("Shrinking fourfold: ")[2]

@@ -21,7 +21,7 @@ def given(urma, monkeypatch):
         Path("urma.toml").write_text(toml, encoding="utf-8")
         result = urma(line)
         assert result.status == 0, result.err
-        return {option.opts[0].lstrip("-"): received[option.name] for option in command.params}
+        return {each.opts[0].lstrip("-"): received[each.name] for each in command.params if each.expose_value}
 
     return run
 

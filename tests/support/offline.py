@@ -1,6 +1,7 @@
 """Tiny runs without the downloads that would slow them."""
 
 from urma.adapt.settings import DINOV2, METHODS
+from urma.cli import preflight
 
 
 def drop_default_judge():
@@ -8,6 +9,11 @@ def drop_default_judge():
     for name, settings in METHODS.items():
         if settings.guarding.judge == DINOV2:
             METHODS[name] = settings.changed({"judge": "none"})
+
+
+def check_exports_in_process():
+    """However many cores there are, so that a test can stand in for the check."""
+    preflight.SPARE_CORES = 10**6
 
 
 def skip_imagenet(monkeypatch):

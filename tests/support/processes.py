@@ -16,21 +16,24 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from support.offline import drop_default_judge
+from support.offline import check_exports_in_process, drop_default_judge
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "urma.adapt.commands.adapt",
         "urma.adapt.commands.train",
-        "torch._dynamo",
-        "transformers.models.dinov2.modeling_dinov2",
+        "urma.cli.adapt",
+        "urma.export.preflight",
     ]
 )
 
 
+STEP = "a step"
+
+
 class At(NamedTuple):
-    """The moment before the `count`th file like `pattern` is opened, or else gets its name once written."""
+    """The moment before the `count`th file like `pattern` gets its name, or is opened, or before a STEP."""
 
     pattern: str
     count: int = 1
@@ -84,10 +87,13 @@ def _command(words, folder, notes, at, limits, environment):
 
     import urma.export
     from urma.adapt.compute import devices
-    from urma.adapt.training.optimiser import OptimiserWrapper
+    from urma.adapt.state import checkpointing
+    from urma.adapt.training.student import Student
     from urma.cli import main
 
     drop_default_judge()
+    check_exports_in_process()
+    checkpointing.LEAST_SECONDS = 0  # a tiny run would never be saved
     os.chdir(folder)
     os.environ.update(environment)
     torch.set_num_threads(1)
@@ -96,29 +102,36 @@ def _command(words, folder, notes, at, limits, environment):
     )
     for stream in 1, 2:
         os.dup2(said, stream)
-    urma.export.check_exportable = urma.export.preflight.check_model = lambda *_, **__: (
-        None
-    )  # tested elsewhere
+    # The export check is tested elsewhere.
+    urma.export.check_exportable = urma.export.preflight.check_model = lambda *_, **__: None
+    devices._LARGEST_BATCH = 4  # so that a few frames make several batches
     devices._bf16_pays = lambda: False  # a timing, so two runs might not agree
-    wrappers, start, seen = [], OptimiserWrapper.__init__, []
-    OptimiserWrapper.__init__ = lambda self, *arguments: (wrappers.append(self), start(self, *arguments))[1]
+    trained, step, seen = [], Student.step, []
 
-    def watch(event, arguments):
-        if event not in ("open", "os.rename"):
-            return
-        path = str(arguments[event == "os.rename"])
-        if at and at.opening == (event == "open") and fnmatch.fnmatch(path, at.pattern):
-            seen.append(path)
+    def passing(moment, opening=False):
+        if at and at.opening == opening and fnmatch.fnmatch(moment, at.pattern):
+            seen.append(moment)
             if len(seen) == at.count:
                 os.kill(os.getpid(), at.signal)
-        if event == "os.rename":
-            os.write(written, f"{path}\n".encode())
 
+    def watched_step(student, *arguments):
+        trained[:] = [student.noisy]
+        passing(STEP)
+        return step(student, *arguments)
+
+    def watch(event, arguments):
+        if event == "open":
+            passing(str(arguments[0]), opening=True)
+        elif event == "os.rename":
+            passing(str(arguments[1]))
+            os.write(written, f"{arguments[1]}\n".encode())
+
+    Student.step = watched_step
     sys.addaudithook(watch)
     for kind, most in limits.items():
         resource.setrlimit(kind, (most, most))
     status = main(words)
-    values = (value for wrapper in wrappers[:1] for value in wrapper._network.state_dict().values())
+    values = (value for network in trained for value in network.state_dict().values())
     os.write(
         weights, hashlib.sha256(b"".join(value.numpy().tobytes() for value in values)).hexdigest().encode()
     )

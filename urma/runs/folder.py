@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import re
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -105,6 +107,10 @@ class Run:
         return self.folder / "resume"
 
     @property
+    def tensorboard_folder(self) -> Path:
+        return self.folder / "tensorboard"
+
+    @property
     def metrics_file(self) -> Path:
         return self.folder / "metrics.jsonl"
 
@@ -145,6 +151,20 @@ class Run:
         for path in self.folder.rglob(".*"):
             if _is_left_by_kill(path) and path.is_file():
                 path.unlink()
+
+    def remove(self, with_folder: bool) -> None:
+        """Delete what an unfinished run writes. Whatever else has come into its folder stays."""
+        models = self.model_file.parent, self.teacher_folder, self.original_folder
+        data = self.sample_folder, self.label_folder, self.feature_folder, self.pseudo_label_folder
+        for folder in *models, *data, self.resume_folder, self.tensorboard_folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        files = self.source_weights, self.product_weights, self.ignore_mask, self.metrics_file
+        for path in *files, self.folder / "run.json", self.folder / LOCK:
+            with suppress(OSError):
+                path.unlink()
+        if with_folder:
+            with suppress(OSError):
+                self.folder.rmdir()
 
 
 def _is_left_by_kill(path: Path) -> bool:

@@ -1,6 +1,8 @@
 """What earlier releases stored, in today's form. Each function leaves today's form as it is."""
 
 import re
+import shutil
+from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
@@ -9,6 +11,7 @@ RESUME_FORMAT = 2  # of RUN/resume
 _CONSTANT_NOW = (
     "decoder_rate", "max_share", "model_floor", "model_weight", "momentum", "probe_rounds", "share_growth",
 )  # fmt: skip
+_STILL_READ = "state.pt", "files.pt", "start.pt", "statistics.pt", "reused.pt", "after-state"
 
 
 def upgraded_record(record: Record) -> Record:
@@ -17,7 +20,13 @@ def upgraded_record(record: Record) -> Record:
         return record
     renamed = {"crop": "crop_size"} if record.get("command") == "train" else {}
     kept = {renamed.get(name, name): value for name, value in settings.items() if name not in _CONSTANT_NOW}
-    return record | {"settings": kept}
+    retired = {name: settings[name] for name in _CONSTANT_NOW if name in settings}
+    return record | {"settings": kept} | ({"retired_settings": retired} if retired else {})
+
+
+def recorded_weights_hash(record: Record, today: str, unflushed: str | None) -> str:
+    """The hash to hold against the run's. The first release hashed subnormal weights, which load as zero."""
+    return unflushed if unflushed and record["hashes"].get("model weights") == unflushed else today
 
 
 def is_old_draft(name: str) -> bool:
@@ -25,8 +34,27 @@ def is_old_draft(name: str) -> bool:
     return bool(re.fullmatch(r"\.[0-9a-f]{12}(\.\w+)?", name))
 
 
-def upgraded_state(state: Record) -> Record:
-    """RUN/resume/state.pt. Format 1's checks have other signs, so the guard rates again from that step."""
+def upgrade_resume_folder(folder: Path, record: Record) -> None:
+    """RUN/resume, in place. Format 1's labels and masks are made again. After a kill it can be repeated."""
+    if record["resume_format"] > 1:
+        return
+    adapts = record["command"] == "adapt" and "product" not in record  # so a teacher is the moving average
+    for teacher in folder.glob("round-[1-9]*/teacher.pt") if adapts else ():
+        (home := folder / "after-state" / teacher.parent.name).mkdir(parents=True, exist_ok=True)
+        teacher.replace(home / "average.pt")
+    for path in folder.glob("*"):
+        if path.name not in _STILL_READ:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def upgraded_save(saved: Record) -> Record:
+    """RUN/resume/state.pt. Format 1 also saved step 0, whose line of metrics is written again."""
+    logged = saved["logged_bytes"] if saved["step"] else 0
+    return saved | {"state": _upgraded_state(saved["state"]), "logged_bytes": logged}
+
+
+def _upgraded_state(state: Record) -> Record:
+    """Format 1's checks have other signs, so the guard rates again from that step."""
     if "average" in state:
         return state
     if "student" in state:

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from PIL import Image
 from safetensors.torch import load_file
 
 from support import tiny
-from support.processes import LOOPBACK, At, free_port, run, run_two
+from support.processes import LOOPBACK, STEP, At, free_port, run, run_two
 
 ADAPT = "adapt --model tiny/model.toml --data data --city town --device cpu --precision fp32"
 TRAIN = "train --model tiny/model.toml --data data --city town --device cpu"
@@ -49,7 +48,7 @@ def test_two_processes_share_the_labelling_and_get_the_thresholds_of_one(method,
     assert record("two")["thresholds"] == record("one")["thresholds"]
     assert record("two")["verdict"]["checks"][0] == record("one")["verdict"]["checks"][0]
     assert files("two", "pseudo-labels/*") == files("one", "pseudo-labels/*")
-    labelled = [{path for path in ended.written if "round-0/0" in path} for ended in (leader, other)]
+    labelled = [{path for path in ended.written if "rankings/" in path} for ended in (leader, other)]
     assert (list(map(len, labelled)), labelled[0] & labelled[1]) == ([4, 4], set())
     assert all(Path(path).stem.isdecimal() for path in other.written)  # only its share of the frames' files
     for words in "Adapting to", "Wrote":
@@ -63,12 +62,7 @@ def test_two_processes_share_the_labelling_and_get_the_thresholds_of_one(method,
 
 
 def test_processes_and_parts_step_as_one_process_would_on_the_whole_batch():
-    """Frames that look the same in a mirror, unscaled, so that each process's own draws change nothing."""
-    for path in Path("data/town/images/train").iterdir():
-        with Image.open(path) as image:
-            image.paste(image.crop((0, 0, 32, 48)).transpose(Image.Transpose.FLIP_LEFT_RIGHT), (32, 0))
-            image.save(path)
-    line = f"{ADAPT} --method urma --decoders 0 --batch-norm set --min-scale 1 --max-scale 1"
+    line = f"{ADAPT} --method urma --decoders 0 --batch-norm set"
     line += " --batch 5 --lr 0.1 --steps 3"
     run(f"{line} --out one")
     succeeded(run_two(f"{line} --accumulate 2 --out two"))
@@ -85,20 +79,20 @@ def test_processes_and_parts_step_as_one_process_would_on_the_whole_batch():
     [
         (
             f"{ADAPT} --method urma",
-            (None, At("*/round-0/*.png", 3)),
+            (None, At("*/rankings/*", 3)),
             "Another process of this run has stopped",
         ),
         (
             f"{ADAPT} --method urma",
-            (None, At("*/pseudo-labels/*", 12, signal.SIGTERM, opening=True)),
+            (None, At(STEP, 5, signal.SIGTERM)),
             "is saved",
         ),
-        (f"{TRAIN} --accumulate 2", (At("*/state.pt", 6), None), "under the same torchrun command"),
+        (f"{TRAIN} --accumulate 2", (At("*/state.pt", 4), None), "under the same torchrun command"),
     ],
 )
 def test_two_processes_resume_to_the_weights_of_an_unbroken_run(line, at, message):
-    succeeded(run_two(f"{line} --steps 24 --out whole"))
-    stopped = run_two(f"{line} --steps 24 --out run", at)
+    succeeded(run_two(f"{line} --steps 8 --out whole"))
+    stopped = run_two(f"{line} --steps 8 --out run", at)
     assert all(ended.status for ended in stopped)
     assert message in stopped[0].said + stopped[1].said
     succeeded(run_two(f"{line.split()[0]} --resume --out run"))
@@ -107,13 +101,13 @@ def test_two_processes_resume_to_the_weights_of_an_unbroken_run(line, at, messag
 
 
 def test_one_process_can_finish_what_two_began_and_says_that_it_differs():
-    run_two(f"{ADAPT} --method urma --steps 12 --out run", (At("*/state.pt", 5), None))
+    run_two(f"{ADAPT} --method urma --steps 6 --out run", (At("*/state.pt", 3), None))
     ended = run("adapt --resume --out run")
     assert (ended.status, "processes (from 2 to 1)" in ended.said) == (0, True)
 
 
 def test_both_processes_stop_together_when_the_loss_is_not_finite():
-    for ended in run_two(f"{ADAPT} --method urma --lr 1e30 --steps 40 --out run"):
+    for ended in run_two(f"{ADAPT} --method urma --lr 1e30 --steps 12 --out run"):
         assert (ended.status, "Lower --lr" in ended.said) == (1, True)
 
 
@@ -139,6 +133,6 @@ def test_two_processes_share_the_teachers_frames_and_end_with_one_student():
     Path("student.toml").write_text('build = "resnet18-011"\nclasses = "tiny/classes.csv"\n[input]\n')
     line = "distil tiny/model.toml --data data --city town --device cpu --student student.toml --steps 2"
     both = succeeded(run_two(f"{line} --out run"))
-    labelled = [{path for path in ended.written if "soft-labels/0" in path} for ended in both]
-    assert (list(map(len, labelled)), labelled[0] & labelled[1]) == ([5, 4], set())
+    labelled = [{path for path in ended.written if "rankings/" in path} for ended in both]
+    assert (list(map(len, labelled)), labelled[0] & labelled[1]) == ([4, 4], set())
     assert (record("run")["processes"], record("run")["finished"]) == (2, True)

@@ -9,12 +9,12 @@ import pytest
 from support import tiny
 from urma import InputError
 from urma.adapt import adapt, distil
-from urma.adapt.teachers import thresholds as pseudo_labels
-from urma.adapt.training.optimiser import OptimiserWrapper
+from urma.adapt.state import checkpointing
+from urma.adapt.training.student import Student
 
 RUN = Path("run")
-STATE, TEACHER = RUN / "resume/state.pt", RUN / "resume/round-1/teacher.pt"
-LABEL = RUN / "pseudo-labels/000001.png"
+STATE, TEACHER = RUN / "resume/state.pt", RUN / "resume/after-state/round-1/average.pt"
+LABEL = TEACHER.with_name("rankings") / "1.pt"
 
 
 def stop(owner, name, call, work):
@@ -27,12 +27,13 @@ def stop(owner, name, call, work):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(owner, name, stopping)
+        patch.setattr(checkpointing, "LEAST_SECONDS", 0)
         work()
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, reference):
-    """One run of two rounds: whole, stopped in the second round's steps, and stopped at its thresholds."""
+    """One run of two rounds: whole, and stopped in the second round's steps."""
     home = tmp_path_factory.mktemp("runs")
     model, town = tiny.write_model(home / "tiny"), tiny.write_city(home / "data", "town", train=5, test=0)
     options = {"reference": str(reference), "precision": "fp32", "device": "cpu", "guard": False, "lr": 0.01}
@@ -40,9 +41,8 @@ def home(tmp_path_factory, reference):
     def start(out):
         return adapt(model, images=town, steps=8, rounds=2, checks=2, batch=2, out=home / out, **options)
 
-    labelled = len(list(start("whole").pseudo_label_folder.iterdir()))
-    stop(OptimiserWrapper, "step", 8, lambda: start("training"))
-    stop(pseudo_labels, "assign", labelled + 1, lambda: start("thresholds"))
+    start("whole")
+    stop(Student, "step", 8, lambda: start("training"))
     return home
 
 
@@ -72,19 +72,21 @@ def resumed(model=None):
 @pytest.mark.parametrize("damage", [cut, alter, empty])
 def test_every_cached_file_is_made_again_with_the_same_result(home, cwd, caplog, damage):
     shutil.copytree(home / "training", RUN)
-    cached = {*RUN.glob("resume/**/*.*"), *RUN.glob("pseudo-labels/*")} - {STATE, TEACHER}
-    assert {path.suffix for path in cached} == {".pt", ".png", ".safetensors"}
+    cached = {*RUN.glob("resume/**/*.*"), *RUN.glob("features/*/*")} - {STATE, TEACHER}
+    assert {"probe", "statistics", "trust"} < {path.stem for path in cached}
     for path in cached:
         damage(path)
     assert resumed() == results(home / "whole")
-    assert "Making damaged files again: run/pseudo-labels/000000.png" in caplog.text
+    assert f"{LABEL} is damaged, so it is made again." in caplog.messages
 
 
 def test_one_label_is_made_again_by_the_teacher_of_its_round(home, cwd, caplog):
     shutil.copytree(home / "training", RUN)
     cut(LABEL)
     assert resumed() == results(home / "whole")
-    assert f"Making damaged files again: {LABEL}" in caplog.messages
+    assert [text for text in caplog.messages if "damaged" in text] == [
+        f"{LABEL} is damaged, so it is made again."
+    ]
 
 
 def test_without_that_teacher_the_run_goes_on_and_says_that_it_will_differ(home, cwd, caplog):
@@ -92,14 +94,7 @@ def test_without_that_teacher_the_run_goes_on_and_says_that_it_will_differ(home,
     cut(LABEL)
     cut(TEACHER)
     assert resumed().keys() == results(home / "whole").keys()
-    assert "the weights will differ a little" in caplog.text
-
-
-def test_the_last_rounds_label_does_not_pass_for_a_damaged_one_of_this_round(home, cwd):
-    shutil.copytree(home / "thresholds", RUN)
-    assert LABEL.read_bytes() != results(home / "whole")[LABEL.name]
-    cut(TEACHER.with_name(LABEL.name))
-    assert resumed() == results(home / "whole")
+    assert "the weights may differ" in caplog.text
 
 
 def test_a_damaged_state_is_kept_until_the_user_deletes_it(home, cwd):
@@ -126,7 +121,7 @@ def test_a_distilled_runs_files_are_made_again(home, cwd):
         options = {"images": home / "data/town", "steps": 4, "size": "48x32", "checks": 1, "device": "cpu"}
         return distil(model, student=model, precision="fp32", out=out, resume=resume, **options)
 
-    stop(OptimiserWrapper, "step", 3, lambda: start(RUN))
+    stop(Student, "step", 3, lambda: start(RUN))
     for path in {*RUN.glob("resume/**/*.*"), RUN / "teacher/source.safetensors"} - {STATE}:
         cut(path)
     again, whole = start(RUN, resume=True), start("whole")

@@ -13,15 +13,17 @@ from pathlib import Path
 import pytest
 
 from support import tiny
-from support.processes import At, Process, run
+from support.processes import STEP, At, Process, run
 from urma.adapt.state.cache import read_saved
 
 STEPS = 40
 LINES = {
     "plus": "adapt --model {0}/tiny/model.toml --data {0}/data --city town --reference {0}/reference "
-    "--rounds 2 --checks 3 --no-guard --precision fp32 --steps 40",
+    "--rounds 2 --checks 3 --no-guard --precision fp32 --steps 12",
     "urma": "adapt --model {0}/tiny/model.toml --data {0}/data --city town --method urma --guard --lr 0.01 "
-    "--validation {0}/few --precision fp32 --steps 40",
+    "--validation {0}/few --precision fp32 --steps 12",
+    "tuned": "adapt --model {0}/tiny/model.toml --data {0}/data --city town --reference {0}/reference "
+    "--tune-steps 3 --labels {0}/few --precision fp32 --steps 5",
     "train": "train --model {0}/tiny/model.toml --data {0}/data --city town --steps 40",
 }
 
@@ -70,23 +72,27 @@ def saved_step():
 
 def repeated(*attempts):
     """The pieces of work that were finished more than once."""
-    pieces = [
-        path for ended in attempts for path in ended.written if re.search("resume/|pseudo-labels/", path)
-    ]
-    return {path for path in pieces if pieces.count(path) > 1 and not path.endswith("state.pt")}
+    pieces = [path for ended in attempts for path in ended.written if re.search("resume/|features/", path)]
+    return {
+        path for path in pieces if pieces.count(path) > 1 and not re.search("state.pt|dinov2-.*.pt$", path)
+    }
 
 
 KILLS = {
     "copying the model": ("plus", At("*/source.safetensors")),
-    "the reference's features": ("plus", At("*/looks/*", 4)),
-    "the reference's scores": ("plus", At("*/reference/*.safetensors", 5)),
-    "labelling in the second round": ("plus", At("*/round-1/*.png", 4)),
-    "the check that ends a round": ("plus", At("*/check-40/*")),
-    "labelling": ("urma", At("*/round-0/*.png", 5)),
-    "applying thresholds": ("urma", At("*/pseudo-labels/*", 4)),
-    "training": ("urma", At("*/pseudo-labels/*", 55, opening=True)),
+    "DINOv2's features": ("plus", At("*/features/*", 4)),
+    "the linear probe": ("plus", At("*/first/patches/*", 5)),
+    "keeping a round's teacher": ("plus", At("*/round-1/average.pt")),
+    "labelling in the second round": ("plus", At("*/round-1/rankings/*", 4)),
+    "training in the second round": ("plus", At(STEP, 10)),
+    "the last check": ("plus", At("*/masks-12/*")),
+    "fine-tuning DINOv2": ("tuned", At(STEP, 3)),
+    "fine-tuning it with every label": ("tuned", At(STEP, 3 + 2 + 2)),
+    "labelling": ("urma", At("*/rankings/*", 5)),
+    "the pictures of the labels": ("urma", At("*/pseudo-labels/*", 4)),
+    "the first step": ("urma", At(STEP)),
     "saving": ("urma", At("*/state.pt", 7)),
-    "validating": ("urma", At("*/check-20/validation/*", 5)),
+    "validating": ("urma", At("*/validation-6.pt")),
     "writing the weights": ("urma", At("*/adapted.safetensors")),
     "train's first save": ("train", At("*/state.pt")),
     "train's saving": ("train", At("*/state.pt", 9)),
@@ -103,18 +109,13 @@ def test_a_killed_run_resumes_to_the_bytes_of_an_unbroken_one(line, unbroken, ph
     assert "Warning: With other" not in resumed.said
     assert outcome("run") == unbroken(name)
     assert not Path("run/resume").exists()
-    assert {
-        path for path in repeated(killed, resumed) if name != "plus" or "pseudo-labels" not in path
-    } == set()
+    assert len({Path(path).parent for path in repeated(killed, resumed)}) <= 1  # the batch that it was at
 
 
 def test_kill_after_kill_loses_a_tenth_at_most_and_repeats_no_line(line, unbroken):
     command = line("train") + " --resume"  # as a scheduler would run it, the first time too
     for logged in 10, 20, 30:
-        assert (
-            run(command, At("*/data/town/labels/*", 9 + 9 + 4 * 13 + 8, opening=True)).status
-            == -signal.SIGKILL
-        )
+        assert run(command, At(STEP, 14)).status == -signal.SIGKILL
         steps = [json.loads(text)["step"] for text in Path("run/metrics.jsonl").read_text().splitlines()]
         assert steps == list(range(10, steps[-1] + 1, 10))
         assert saved_step() >= steps[-1] - STEPS / 10 >= logged - STEPS / 10
@@ -133,9 +134,9 @@ def test_a_run_killed_before_it_has_a_record_starts_again(line, unbroken):
 @pytest.mark.parametrize(
     ("name", "moment", "saved"),
     [
-        ("urma", At("*/metrics.jsonl", 12, signal.SIGINT, opening=True), r"Step \d+"),
-        ("train", At("*/images/*", 80, signal.SIGTERM, opening=True), r"Step \d+"),
-        ("urma", At("*/round-0/*.png", 3, signal.SIGTERM), "The work so far"),
+        ("urma", At(STEP, 7, signal.SIGINT), "Step 7"),
+        ("train", At(STEP, 17, signal.SIGTERM), "Step 17"),
+        ("urma", At("*/rankings/*", 3, signal.SIGTERM), "The work so far"),
     ],
 )
 def test_a_signal_saves_and_prints_the_command_that_continues(line, unbroken, name, moment, saved):

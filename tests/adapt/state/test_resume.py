@@ -24,7 +24,9 @@ from urma.adapt.compute import devices
 from urma.adapt.models.model import load_model
 from urma.adapt.state import checkpointing
 from urma.adapt.state.cache import read_saved
-from urma.adapt.training.optimiser import DivergedError, OptimiserWrapper
+from urma.adapt.state.checkpointing import LEAST_SECONDS
+from urma.adapt.state.signals import DivergedError
+from urma.adapt.training.student import Student
 from urma.cli import main
 from urma.data.images import read_frame
 from urma.runs.locks import holding
@@ -43,6 +45,7 @@ START = {
 @pytest.fixture(autouse=True)
 def project(cwd, model_file, city, monkeypatch):
     monkeypatch.setattr(devices, "_bf16_pays", lambda: False)
+    monkeypatch.setattr(checkpointing, "LEAST_SECONDS", 0)
     monkeypatch.setattr("urma.export.check_exportable", lambda *_, **__: None)
 
 
@@ -59,7 +62,7 @@ def stopped(monkeypatch):
     """A run in which `trouble` comes in the step `at`. It gives the error's message."""
 
     def stop(verb=adapt, trouble=ctrl_c, error=KeyboardInterrupt, at=5, **options):
-        real, count = OptimiserWrapper.step, itertools.count(1)
+        real, count = Student.step, itertools.count(1)
 
         def step(*arguments):
             if next(count) == at:
@@ -67,7 +70,7 @@ def stopped(monkeypatch):
             return real(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(error) as caught:
-            patch.setattr(OptimiserWrapper, "step", step)
+            patch.setattr(Student, "step", step)
             start(verb, **options)
         return str(caught.value)
 
@@ -112,7 +115,7 @@ def test_threads_hold_for_the_run_alone_and_may_change_on_resuming(stopped, verb
 
 
 def test_train_resumes_a_built_in_network(stopped):
-    options = {"model": None, "classes": "tiny/classes.csv", "steps": 2, "batch": 2, "crop": 32}
+    options = {"model": None, "classes": "tiny/classes.csv", "steps": 2, "batch": 2, "crop_size": 32}
     stopped(train, at=1, **options)
     with pytest.raises(UsageError, match="--arch: deeplabv2-resnet18 in the run, deeplabv2-resnet50 now"):
         train(resume=True, out="run", arch="deeplabv2-resnet50")
@@ -164,13 +167,13 @@ def test_with_no_run_and_no_options_there_is_nothing_to_resume(verb):
 
 
 def test_minutes_precision_and_layout_are_not_worked_out_again(stopped, monkeypatch):
-    monkeypatch.setattr("urma.adapt.commands.adapt.steps_in", lambda *_: 9)
+    monkeypatch.setattr("urma.adapt.commands.teaching.steps_in", lambda *_: 9)
     monkeypatch.setattr(
-        "urma.adapt.state.resume.pick_compute", lambda *_: devices.Compute(torch.device("cpu"), "bf16", True)
+        "urma.adapt.commands.plan.pick_compute", lambda *_: devices.Compute(torch.device("cpu"), "bf16", True)
     )
     whole = start(steps=None, minutes=2, out="whole")
     stopped(steps=None, minutes=2)
-    for name in "adaptation.steps_in", "state.resume.pick_compute":
+    for name in "commands.teaching.steps_in", "commands.plan.pick_compute":
         monkeypatch.setattr(f"urma.adapt.{name}", lambda *_: pytest.fail("It was timed again"))
     run = start(steps=None, minutes=2, resume=True)
     assert (run.record["steps"], weights(run)) == (9, weights(whole))
@@ -256,7 +259,9 @@ class Trap:
 
 def flip_a_byte():
     contents = bytearray(STATE.read_bytes())
-    contents[contents.index(read_saved(STATE)["state"]["best"]["network.head.bias"].numpy().tobytes())] ^= 1
+    contents[
+        contents.index(read_saved(STATE)["state"]["average"]["network.head.bias"].numpy().tobytes())
+    ] ^= 1
     STATE.write_bytes(contents)
 
 
@@ -312,25 +317,28 @@ def test_a_loss_that_is_not_finite_leaves_a_state_that_is():
         DivergedError, match=r"Lower --lr.* last good state, of step \d+, stays in run.resume"
     ):
         start(lr=1e30)
-    network = read_saved(STATE)["state"]["student"]["network"]
+    network = read_saved(STATE)["state"]["network"]
     assert all(value.isfinite().all() for key, value in network.items() if "running" not in key)
 
 
 @pytest.mark.parametrize(
-    ("step_seconds", "steps", "most"), [(7, 10**6, 60 // 7), (100, 10**6, 1), (0, 100, 10)]
+    ("step_seconds", "steps", "most"), [(7, 10**6, 60 // 7), (100, 10**6, 1), (2, 100, 10), (0.1, 100, 30)]
 )
-def test_saves_are_a_minute_or_a_tenth_apart_at_most(stopped, monkeypatch, step_seconds, steps, most):
-    saves, clock, real = [], [0], OptimiserWrapper.step
+def test_saves_are_a_minute_or_a_tenth_apart_unless_that_is_a_few_seconds(
+    stopped, monkeypatch, step_seconds, steps, most
+):
+    saves, clock, real = [0], [0], Student.step
 
     def step(*arguments):
         clock[0] += step_seconds
         return real(*arguments)
 
-    monkeypatch.setattr(OptimiserWrapper, "step", step)
+    monkeypatch.setattr(Student, "step", step)
     monkeypatch.setattr(checkpointing, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     monkeypatch.setattr(checkpointing, "write_saved", lambda _, content: saves.append(content["step"]))
+    monkeypatch.setattr(checkpointing, "LEAST_SECONDS", LEAST_SECONDS)
     stopped(train, at=30, steps=steps)
-    assert (saves[0], saves[-1]) == (0, 30)
+    assert saves[-1] == 30
     assert most / 2 <= max(np.diff(saves)) <= most
 
 

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from urma.adapt.training.losses import entropy_loss, label_loss, thinned, uncertainty_loss
+from urma.adapt.data.augmentation import Crops, augment
+from urma.adapt.data.targets import Targets
+from urma.adapt.training import losses
+from urma.adapt.training.losses import entropy_loss, uncertainty_loss
+from urma.data.images import Size
+
+
+def label_loss(logits, labels):
+    return losses.label_loss(logits.log_softmax(1), Targets.unpack(labels[:, None]))
 
 
 def logits_of(*pixels):
@@ -80,11 +88,25 @@ def test_uncertainty_as_entropy_sums_the_noisy_decoders_own():
     assert noisy[1].grad[0, 0] < 0  # the likelier class grows
 
 
+def test_a_soft_target_weighs_its_two_classes():
+    log_p = logits_of((0.5, 0.25, 0.25), (0.1, 0.1, 0.8)).log_softmax(1)
+    planes = torch.tensor([[0, 255], [2, 1], [51, 100]], dtype=torch.uint8)[None, :, None]
+    loss = losses.label_loss(log_p, Targets.unpack(planes))
+    assert loss.item() == pytest.approx(-0.8 * log(0.5) - 0.2 * log(0.25))
+
+
+def test_dice_counts_the_classes_and_pixels_that_have_labels():
+    log_p = logits_of((0.5, 0.25, 0.25), (0.1, 0.1, 0.8), (0.3, 0.3, 0.4)).log_softmax(1)
+    loss = losses.dice_loss(log_p, Targets.unpack(torch.tensor([[[[0, 2, 255]]]])))
+    assert loss.item() == pytest.approx(1 - (2 * 0.5 / 2.6 + 2 * 0.8 / 3.05) / 2)
+
+
 @pytest.mark.parametrize("side", [1, 9, 64, 200])
 def test_thinned_labels_lie_where_the_resized_logits_do(side):
-    places = torch.arange(side * side).view(1, side, side)
-    rows, columns = (kept := thinned(places, 3)) // side, kept % side
-    assert kept.shape[1:] == (-(-side // 3),) * 2
-    for found, axis in (rows, places // side), (columns, places % side):
-        centres = torch.nn.functional.interpolate(axis[None].float(), kept.shape[1:], mode="bilinear")
-        assert (found - centres).abs().max() <= 0.5001
+    columns = torch.arange(side, dtype=torch.uint8).expand(side, side)
+    places, whole = torch.stack([columns, columns.T])[:, None], torch.tensor([[0.0, 0, 1, 1]] * 2)
+    crops = Crops(torch.zeros(2, side, side, 3), places, whole, torch.zeros(2, 7), torch.zeros(2))
+    kept = augment(crops, Size(side, side), None, 3)[1].classes
+    assert kept.shape[2:] == (-(-side // 3),) * 2
+    centres = torch.nn.functional.interpolate(places.float(), kept.shape[2:], mode="bilinear")
+    assert (kept - centres).abs().max() <= 0.5001

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 import torch
@@ -5,15 +7,21 @@ from torch import nn
 
 from support import tiny
 from urma.adapt.compute.devices import Compute
+from urma.adapt.data.targets import Targets
 from urma.adapt.models.model import as_pixels, load_model
 from urma.adapt.settings import settings_for
 from urma.adapt.training.auxiliary_decoders import NoisyModel
 from urma.adapt.training.ema import ModelEma
 from urma.adapt.training.losses import entropy_loss, label_loss, uncertainty_loss
-from urma.adapt.training.optimiser import Batch
 from urma.adapt.training.student import Student
 
 CPU = Compute(torch.device("cpu"))
+
+
+class Batch(NamedTuple):
+    pixels: torch.Tensor
+    targets: Targets
+    rate: torch.Tensor = torch.ones(())
 
 
 @pytest.fixture
@@ -28,14 +36,14 @@ def model(model_file):
 @pytest.fixture
 def batch():
     frames, labels = zip(*(tiny.scene(np.random.default_rng(seed)) for seed in range(2)), strict=True)
-    return Batch(as_pixels(frames), torch.from_numpy(np.stack(labels)).long())
+    return Batch(as_pixels(frames), Targets.unpack(torch.from_numpy(np.stack(labels))[:, None]))
 
 
 def moved_by_steps(student, batch):
     """The names of the tensors that change, and of those that do not."""
     before = {key: value.clone() for key, value in student.noisy.weights().items()}
     for _ in range(2):
-        student.step(batch)
+        student.step(*batch)
     moved = {key for key, value in student.noisy.weights().items() if not value.equal(before[key])}
     return moved, before.keys() - moved
 
@@ -64,7 +72,7 @@ def test_a_first_step_is_sgd_at_each_parts_rate(model, batch, method, rates):
     for place, weight in enumerate(weights):
         if weight.requires_grad:
             weight.register_hook(lambda gradient, place=place: gradients.update({place: gradient.clone()}))
-    student.step(batch)
+    student.step(*batch)
     for place, (old, new, rate) in enumerate(zip(before, weights, rates, strict=True)):
         expected = old - 0.1 * rate * (gradients.get(place, 0) + 5e-4 * old)
         torch.testing.assert_close(new.detach(), expected, rtol=0, atol=2e-7)
@@ -73,10 +81,14 @@ def test_a_first_step_is_sgd_at_each_parts_rate(model, batch, method, rates):
 def test_the_loss_is_labels_plus_entropy_plus_a_tenth_of_uncertainty(model, batch):
     student = Student(model, settings_for("urma"), CPU)
     torch.manual_seed(1)
-    found = student.losses(batch)["loss"]
+    found = student.losses(batch.pixels, batch.targets, torch.ones(2))[0]
     torch.manual_seed(1)
     logits, main, noisy = student.noisy(batch.pixels)
-    expected = label_loss(logits, batch.labels) + entropy_loss(logits) + 0.1 * uncertainty_loss(main, noisy)
+    expected = (
+        label_loss(logits.log_softmax(1), batch.targets)
+        + entropy_loss(logits)
+        + 0.1 * uncertainty_loss(main, noisy)
+    )
     assert found.item() == pytest.approx(expected.item())
 
 
@@ -89,9 +101,11 @@ def test_uncertainty_alone_reaches_the_backbone(model, batch, single_decoder):
 
 def test_a_batch_with_no_label_leaves_everything_finite(model, batch):
     student = Student(model, settings_for("urma"), CPU)
-    losses = student.step(batch._replace(labels=torch.full_like(batch.labels, 255)))
-    assert losses["label"] == 0
-    assert all(value.isfinite().all() for value in (*losses.values(), *student.noisy.weights().values()))
+    losses = student.step(
+        *batch._replace(targets=Targets.unpack(torch.full_like(batch.targets.classes, 255)))
+    )
+    assert losses[1] == 0
+    assert all(value.isfinite().all() for value in (losses, *student.noisy.weights().values()))
 
 
 def test_auxiliary_decoders_are_fresh_and_work_at_feature_resolution(model, batch):
@@ -147,10 +161,10 @@ def test_a_head_may_take_lists_keywords_and_tokens(model, batch):
 @pytest.mark.parametrize(("anchor", "moved"), [(0, 1 / 4), (20, 1 / 4 * 60 / 80)])
 def test_the_teacher_is_a_moving_average_of_the_student_held_back_by_its_anchor(model, batch, anchor, moved):
     student = Student(model, settings_for("urma", lr=0.1, average=0.1, anchor=anchor), CPU)
-    teacher = ModelEma(model, student.settings.ema, steps=40, frames=60)
+    teacher = ModelEma(model, student.settings.averaging, steps=40, frames=60)
     mean, value = (each.network.backbone[0].weight for each in (teacher.model, model))
     before = mean.clone()
-    student.step(batch)
+    student.step(*batch)
     assert mean.equal(before)
     assert not value.equal(before)
     teacher.update()

@@ -15,7 +15,9 @@ from urma.benchmarks.places import Place
 from urma.benchmarks.results import Coverage
 from urma.benchmarks.stills import FramePaths
 from urma.data.annotations.archives import as_given
+from urma.data.annotations.drafts import without_drafts
 from urma.data.annotations.matching import classes_named
+from urma.data.annotations.picks import find_picks
 from urma.data.classes import IGNORE, Classes, class_file_in, load_classes
 from urma.data.datasets import City, Pair, find_files, find_frames, parts_with, subfolder
 from urma.data.exported_cities import ExportedCity
@@ -137,16 +139,18 @@ def check_split(
     folder = place.arrays or str(city.folder.resolve())
     coverage = Coverage(city.name, folder, len(pairs), names, 0, learnt=len(found) - len(pairs))
     coverage, mask = _masked(coverage, masks, pairs[0].image)
-    pairs = [replace(pair, mask=mask) for pair in pairs]
     classes, mapping, is_mapped = _label_classes(city, place, pairs, known, spelling)
+    picks = find_picks(city.folder, (run.pick_folder for run in learnt.runs))
+    pairs = [replace(pair, mask=mask) for pair in without_drafts(pairs, classes, picks, city.folder)]
     pixels, stray, empty = _read_all(city, pairs, classes)
     _check_scorable(city, pairs, classes, mapping, pixels)
     no_label = len({*city.frames("test")} & {*unpaired}) if unpaired else 0
     coverage = replace(
         coverage,
+        frames=len(pairs),
         stray_pixels=stray,
         mapping=mapping.describe() if is_mapped else None,
-        unlabelled=max(no_label, len(unpaired) - no_label) + empty,
+        unlabelled=max(no_label, len(unpaired) - no_label) + empty + coverage.frames - len(pairs),
     )
     is_generated = (place.folder.resolve().parent / GENERATED).is_file()
     cautions = ["These streets are generated, so the figures say nothing about real ones."] * is_generated

@@ -13,7 +13,8 @@ from urma.cli.terminal import out
 @click.option("--count", type=int, required=True, metavar="N", help="How many frames to add.")
 @click.option("--out", type=options.PATH, required=True, metavar="DIR",
               help="A new folder, or one that urma pick wrote.")  # fmt: skip
-@click.option("--labels", type=options.PATH, metavar="DIR-OR-ZIP", help="Labels of frames to pass over.")
+@click.option("--labels", multiple=True, type=options.PATH, metavar="DIR-OR-ZIP",
+              help="Labels of frames to pass over. Repeat for several.")  # fmt: skip
 @click.option("--data", type=options.PATH, metavar="DIR", help="The folder of cities.  [default: the run's]")
 @click.option("--city", multiple=True, metavar="NAME",
               help="The city whose training frames to choose among. Repeat for several.")  # fmt: skip

@@ -17,7 +17,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from scripts.blocks import refresh
-from scripts.evidence.targets import NETWORKS, Streets, Target
+from scripts.evidence.targets import NETWORKS, Target, TargetFiles
 from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.benchmarks.markdown import markdown
@@ -80,14 +80,14 @@ def learn(trial: Trial, adapted: Run, home: Path, work: Path, steps: int | None)
     )  # fmt: skip
 
 
-def carry_out(trial: Trial, adapted: Run, streets: Streets, steps: int | None) -> Result:
-    shutil.rmtree(work := streets.work / trial.key, ignore_errors=True)
+def run_trial(trial: Trial, adapted: Run, files: TargetFiles, steps: int | None) -> Result:
+    shutil.rmtree(work := files.work / trial.key, ignore_errors=True)
     start = time.process_time()
-    run = learn(trial, adapted, streets.data.parent, work, steps)
+    run = learn(trial, adapted, files.data.parent, work, steps)
     minutes = (time.process_time() - start) / 60
     device = run.record["compute"]["device"]
-    iou = streets.score(load_model(run).to(device))
-    first = None if trial.way in (FRESH, TUNED) else _mean(streets.score(load_model(adapted).to(device)))
+    iou = files.score(load_model(run).to(device))
+    first = None if trial.way in (FRESH, TUNED) else _mean(files.score(load_model(adapted).to(device)))
     shutil.rmtree(work, ignore_errors=True)
     verdict = run.record["verdict"] or {}
     return {
@@ -135,8 +135,8 @@ def main() -> None:
         filled = table(read_results(given.out))
         write_bytes(PAGE, refresh(PAGE.read_text("utf-8"), ["labels"], lambda _: filled).encode())
         return
-    streets, adapted = Streets(TARGET, given.home / "data", given.work), open_run(given.run)
-    every = sorted(path.name for path in (streets.data / TARGET.city / "images/train").iterdir())
+    files, adapted = TargetFiles(TARGET, given.home / "data", given.work), open_run(given.run)
+    every = sorted(path.name for path in (files.data / TARGET.city / "images/train").iterdir())
     for trial in (each for each in trials(every) if each.key in (given.only or [each.key])):
         about = {
             "way": trial.way,
@@ -144,7 +144,7 @@ def main() -> None:
             "frames": [] if trial.way == CEILING else trial.frames,
         }
         if result := run_once(
-            given.out, trial.key, about, partial(carry_out, trial, adapted, streets, given.steps)
+            given.out, trial.key, about, partial(run_trial, trial, adapted, files, given.steps)
         ):
             print(trial.key, result.get("miou"), flush=True)
 

@@ -17,16 +17,17 @@ from torch.nn import functional as F
 from scripts.blocks import refresh
 from scripts.evidence.sharing import sharing
 from urma.adapt.compute.devices import pick_device
-from urma.adapt.data.footage import Target
-from urma.adapt.inference.predictor import pick_compute
+from urma.adapt.data.files import find_files
+from urma.adapt.inference.predictor import Predictor, pick_compute
 from urma.adapt.inference.reference import Reference
-from urma.adapt.models.model import Model, load_model, resized
+from urma.adapt.models.model import as_pixels, load_model, resized
 from urma.adapt.picks.pool import Pool, survey
 from urma.adapt.picks.selection import choose
 from urma.benchmarks.markdown import markdown
 from urma.data.classes import IGNORE
 from urma.data.datasets import Pair
 from urma.data.images import Labels, Size, resize_frame, resize_labels
+from urma.data.video import DEFAULT_RATE
 from urma.metrics.scores import confusion, mean_iou
 from urma.runs.folder import Run, open_run
 from urma.system.files import write_bytes, write_json
@@ -38,7 +39,7 @@ _PENALTY = 0.01
 Example = tuple[Tensor, Labels]  # a frame's features and true labels
 
 
-def choices(pool: Pool, count: int, run: Run, model: Model) -> Iterator[tuple[str, Sequence[int]]]:
+def choices(pool: Pool, count: int, run: Run, model: Predictor) -> Iterator[tuple[str, Sequence[int]]]:
     """A picker has no seed, so it chooses among all the frames, the even ones and the odd ones."""
     for seed in range(DRAWS):
         yield "Chance", np.random.default_rng(seed).permutation(len(pool.frames))[:count].tolist()
@@ -97,19 +98,25 @@ def main() -> None:
     for name in "data", "answers", "work", "out":
         parser.add_argument(f"--{name}", type=Path, required=True)
     given = parser.parse_args()
-    run, footage = open_run(given.run), Target(given.data, given.city).find(None)
-    model, pool = load_model(run), survey(footage, given.work / "picks", [])
-    reference = Reference("facebook/dinov2-small", pick_compute(model, run.size, pick_device(None)))
+    run, footage = open_run(given.run), find_files(given.data, given.city, None)
+    model, pool = load_model(run), survey(footage, DEFAULT_RATE, None, given.work / "picks")
+    compute = pick_compute(model, run.size, pick_device(None))
+    reference, predictor = (
+        Reference("facebook/dinov2-small", compute),
+        Predictor(compute.place(model), compute),
+    )
 
     def example(pair: Pair) -> Example:
         frame, decoded = pair.read(model.classes)
-        return reference.features(resize_frame(frame, run.size)), decoded.labels
+        return reference.features(compute.put(as_pixels([resize_frame(frame, run.size)])))[
+            0
+        ].cpu(), decoded.labels
 
     rows: list[dict[str, Any]] = []
     with sharing(given.work):
         test = list(map(example, footage.cities[0].labelled("test").pairs))
         for count in COUNTS:
-            for name, numbers in choices(pool, count, run, model):
+            for name, numbers in choices(pool, count, run, predictor):
                 frames = [pool.frames[number] for number in numbers]
                 pairs = (Pair(each.path, given.answers / f"{each.stem}.png", "class-ids") for each in frames)
                 miou = score(fit(list(map(example, pairs)), len(model.classes)), test)

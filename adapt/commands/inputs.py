@@ -27,6 +27,8 @@ from urma.runs.folder import RUNS, Run
 from urma.system.files import several, sha256
 from urma.system.progress import log
 
+_BLANK = 3  # a thumbnail's standard deviation. Every camera's black frames look alike
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -116,16 +118,20 @@ def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, obj
 
 
 def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:
-    """Whether the frames lie where the run's did, or most of the run's are among them."""
-    places = files.places()
-    shared = {name for name, value in places.items() if {*several(value)} & {*several(run.record.get(name))}}  # type: ignore[arg-type]
+    """Whether the frames lie where the run's did, or some of the run's are among them."""
+    now, then = files.places(), run.record
+    shared = {name for name in now if {*several(now[name])} & {*several(then.get(name))}}
     if "images" in shared or {"data", "city"} <= shared:
+        return True
+    folders = [Path(each) for each in several(then.get("images"))]
+    if all(any(map(path.resolve().is_relative_to, folders)) for path in files.paths):
         return True
     if not run.sample_folder.is_dir():
         return False
     own = torch.cat([thumbnail(read_frame(path), frames) for path in run.sample()])
+    own = own[own.std(1) > _BLANK]
     others = torch.cat([thumbnails(frames.pixels(batch)).cpu() for batch in frames.batches(frames.numbers)])
-    return bool(are_copies(own, others).any(1).float().mean() > 0.5)
+    return bool(are_copies(own, others).any())
 
 
 def _inherited_mask(run: Run, is_same_place: bool) -> IgnoreMask | None:

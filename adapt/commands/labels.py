@@ -1,65 +1,73 @@
 """`--labels`: reading them, and joining them to those of earlier runs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from urma.adapt.commands.inputs import Inputs
 from urma.adapt.commands.options import Options
-from urma.adapt.data.copies import first_copy, thumbnail
+from urma.adapt.data.copies import are_copies, thumbnail
+from urma.adapt.data.files import distinct_names
+from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Example, Labelled, digest_of, kept_examples
+from urma.adapt.data.merging import Merged, check_count
 from urma.adapt.data.scored_split import ScoredSplit
 from urma.data.annotations import LabelledFrame, read_annotations
 from urma.data.annotations.archives import as_given
+from urma.data.annotations.names import RENAMED
+from urma.data.annotations.picks import find_picks
+from urma.data.annotations.reading import refuse_mismatched
+from urma.data.datasets import find_city
 from urma.data.folders import is_image
-from urma.data.images import read_frame
-from urma.errors import InputError, listing
+from urma.data.images import Frame, Size, read_frame
+from urma.errors import InputError, UrmaError, listing
 from urma.runs.folder import Run
-from urma.runs.lineage import continued
+from urma.runs.lineage import lineage
 from urma.system.files import several
 from urma.system.prefetch import prefetch
 from urma.system.progress import log, track
 
-MOST_FRAMES = 1000  # they are all held in memory
+_OTHER_SHAPE = 0.5  # of the aspect ratio, as between portrait and landscape
 
 
 def find_labels(options: Options, inputs: Inputs) -> tuple[Labelled | None, str | None]:
     """All that the run learns from, and the hash of those given. A resumed run needs only its own copy."""
-    kept = kept_examples(options.resumed.label_folder) if options.resumed else []
+    kept = list(kept_examples(options.resumed.label_folder)) if options.resumed else []
     if options.resumed and kept and "labels" not in options.given:
         return Labelled(kept), options.resumed.record["hashes"]["labels"]
-    paths = map(Path, several(options.labels))
-    given = [each for path in paths for each in _read(path, options.label_format or "auto", inputs)]
-    examples = kept or _with_earlier(given, options.previous, inputs)
-    return Labelled(examples) if examples else None, digest_of(given) if given else None
+    runs = lineage(options.model)
+    given = _read_all(list(map(Path, several(options.labels))), options.label_format or "auto", inputs, runs)
+    examples, every = kept or _merged(given, runs, inputs), [each for one in given for each in one]
+    return Labelled(examples) if examples else None, digest_of(every) if every else None
 
 
-def _read(path: Path, label_format: str, inputs: Inputs) -> list[Example]:
-    scored, own, frames = (
-        ScoredSplit.beside(inputs.files),
-        list(filter(is_image, inputs.files.paths)),
-        inputs.frames,
-    )
+def _read_all(paths: list[Path], label_format: str, inputs: Inputs, runs: list[Run]) -> list[list[Example]]:
+    if not paths:
+        return []
+    scored, own = ScoredSplit.beside(inputs.files), list(filter(is_image, inputs.files.paths))
     stems = {frame.stem for frame in own}
-    scored.refuse_label(path)
-    known = [*own, *(frame for frame in scored.frames if frame.stem not in stems)]
-    found = read_annotations(path, inputs.model.classes, known, label_format)
-    if len(found) > MOST_FRAMES:
-        raise InputError(
-            f"{path} labels {len(found)} frames, and --labels takes {MOST_FRAMES} at most. "
-            "With so many, use urma train --model."
-        )
-    found.sort(key=lambda each: ((each.known or each.frame).name, each.frame.name))
+    known, found = [*own, *(frame for frame in scored.frames if frame.stem not in stems)], []
+    for path in paths:
+        scored.refuse_label(path)
+        picks = find_picks(path, (run.pick_folder for run in runs))
+        found.append(read_annotations(path, inputs.model.classes, known, label_format, picks))
+        check_count(len({each.frame for one in found for each in one}))
+    names = {path: name.as_posix() for path, name in distinct_names(own).items()}
+    return [_read(path, one, names, scored, inputs.frames) for path, one in zip(paths, found, strict=True)]
 
-    def read(each: LabelledFrame) -> Example:
+
+def _read(
+    path: Path, found: list[LabelledFrame], names: dict[Path, str], scored: ScoredSplit, frames: FrameStore
+) -> list[Example]:
+    found = sorted(found, key=lambda each: ((each.known or each.frame).name, each.frame.name))
+    for each in found:
         scored.refuse_label(Path(as_given(each.pair.label)))
-        return Example((each.known or each.frame).name, read_frame(each.frame), each.labels()).suiting(frames)
-
-    examples = list(track(prefetch(read, found), "Reading labels", len(found)))
-    pairs = zip(found, examples, strict=True)
-    scored.refuse_copies(
-        {as_given(each.pair.label): thumbnail(one.frame, frames) for each, one in pairs}, frames
-    )
+    reading = prefetch(lambda each: _example(each, names, frames), found)
+    examples = list(track(reading, "Reading labels", len(found)))
+    thumbnails = [thumbnail(each.frame, frames) for each in examples]
+    scored.refuse_copies([as_given(each.pair.label) for each in found], thumbnails, frames)
+    refuse_mismatched(found, path)
     if len(blank := [each.name for each in examples if not each.coverage]) == len(examples):
         raise InputError(
             f"Every labelled pixel in {path} lies where --ignore is white. Label other parts of the frames."
@@ -69,27 +77,46 @@ def _read(path: Path, label_format: str, inputs: Inputs) -> list[Example]:
     return [each for each in examples if each.coverage]
 
 
-def _with_earlier(given: Sequence[Example], previous: Run | None, inputs: Inputs) -> list[Example]:
-    """Earlier runs on the same place pass their labels on. What one learnt can measure no gain."""
-    frames, examples = inputs.frames, list(given)
-    thumbnails = [thumbnail(each.frame, frames) for each in given]
-    for run in _lineage(previous):
-        before, known = len(examples), list(thumbnails)
-        for old in kept_examples(run.label_folder):
-            own = thumbnail(old.frame, frames)
-            copies = [at for at, other in enumerate(known) if first_copy(own, [other]) is not None]
-            for at in copies:
-                examples[at] = replace(examples[at], learnt=True)
-            if inputs.is_same_place and not copies:
-                examples.append(replace(old.suiting(frames), learnt=True))
-                thumbnails.append(own)
-        if len(examples) > before:
-            log.info(f"Keeping {len(examples) - before} more labelled frames from {run.folder}")
-    firsts = (first_copy(own, thumbnails) or 0 for own in thumbnails)
-    return [replace(each, name=examples[first].name) for each, first in zip(examples, firsts, strict=True)]
+def _example(found: LabelledFrame, names: dict[Path, str], like: FrameStore) -> Example:
+    """A known frame that only resembles the export's picture may be another clip's, so the picture wins."""
+    path, frame = found.frame, read_frame(found.frame)
+    if (copy := found.pair.copy) and not are_copies(
+        thumbnail(frame, like), thumbnail(seen := read_frame(copy), like)
+    ):
+        path, frame = copy, seen
+    augmented = RENAMED.fullmatch(path.stem)
+    scene = names.get(found.known or path, augmented[1]) if augmented else None
+    return Example(names.get(path, path.name), frame, found.labels(), copy_of=scene).suiting(like)
 
 
-def _lineage(run: Run | None) -> Iterator[Run]:
-    while run:
-        yield run
-        run = continued(run)
+def _merged(given: Sequence[Sequence[Example]], runs: list[Run], inputs: Inputs) -> list[Example]:
+    """A later --labels corrects an earlier one, and any of them an earlier run's."""
+    merged = Merged(inputs.frames, inputs.model.classes.background)
+    for examples in reversed(given):
+        merged.add(examples)
+    for run in runs:
+        before = len(merged.examples)
+        merged.add(_inherited(run, inputs.frames))
+        if len(merged.examples) > before:
+            log.info(f"Keeping {len(merged.examples) - before} more labelled frames from {run.folder}")
+        if given and run.product == "source":
+            merged.mark_learnt(_trained_on(run, {Path(each.name).stem for each in merged.examples}))
+    return merged.examples
+
+
+def _inherited(run: Run, like: FrameStore) -> Iterator[Example]:
+    """They bring their own pictures, so they teach wherever the other frames now come from."""
+    for each in kept_examples(run.label_folder):
+        if not like.size.has_shape_of(Size.of(each.frame), _OTHER_SHAPE):
+            log.warning(f"The labelled frames of {run.folder} are left out: {like.size} would distort them.")
+            return
+        if (suited := each.suiting(like)).coverage:
+            yield replace(suited, learnt=True)
+
+
+def _trained_on(run: Run, stems: set[str]) -> Iterator[Frame]:
+    """The sample that a run of `train` keeps, and its frames of these names if they are where they were."""
+    with suppress(UrmaError):
+        yield from map(read_frame, run.sample())
+        pairs = find_city(run.record["data"], run.cities[0]).labelled("train").pairs
+        yield from (read_frame(pair.image) for pair in pairs if pair.image.stem in stems)

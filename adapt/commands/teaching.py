@@ -15,7 +15,7 @@ from urma.adapt.compute import distributed
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Labelled
-from urma.adapt.data.validation import find_validation
+from urma.adapt.data.validation import find_validation, without_learnt
 from urma.adapt.guard.held_out import MOST_HELD_OUT
 from urma.adapt.inference.predictor import Predictor
 from urma.adapt.inference.reference import Reference
@@ -27,6 +27,7 @@ from urma.adapt.training.student import Student, least_part
 from urma.data.datasets import Pair
 from urma.data.pairs import files_of
 from urma.errors import UnavailableError, UsageError
+from urma.runs.lineage import lineage
 from urma.system.files import several, sha256
 from urma.system.progress import log
 
@@ -137,9 +138,9 @@ def _validation(options: Options, inputs: Inputs) -> list[Pair]:
     if options.validation is None:
         return []
     files, mask, label_format = inputs.files, inputs.frames.mask, options.label_format or "auto"
-    return find_validation(
-        Path(options.validation), inputs.model.classes, label_format, files.cities, mask, files.paths
-    )
+    folder, classes, earlier = Path(options.validation), inputs.model.classes, lineage(options.model)
+    found = find_validation(folder, classes, label_format, files.cities, mask, files.paths, earlier)
+    return without_learnt(found, earlier, inputs.frames)
 
 
 def _record(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, object]:

@@ -30,4 +30,8 @@ def are_copies(these: Tensor, those: Tensor) -> Tensor:
 
 def first_copy(one: Tensor, others: list[Tensor]) -> int | None:
     """Its place among the others."""
-    return next((at for at, other in enumerate(others) if are_copies(one, other)), None)
+    return next(iter(all_copies(one, others)), None)
+
+
+def all_copies(one: Tensor, others: list[Tensor]) -> list[int]:
+    return are_copies(one, torch.cat(others))[0].nonzero()[:, 0].tolist() if others else []

@@ -1,10 +1,11 @@
 """Where the unlabelled frames are."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
 from urma.adapt.state.resume import located
 from urma.data.datasets import City, find_city, find_footage
@@ -31,7 +32,7 @@ class FrameFiles:
         whole = "-".join(dict.fromkeys(names))
         return whole if len(whole) <= _LONGEST_NAME or len(names) == 1 else f"{names[0]}-and-others"
 
-    def places(self) -> dict[str, object]:
+    def places(self) -> dict[str, Any]:
         return {
             "data": located(self.data),
             "images": _recorded(map(located, self.images)),
@@ -50,6 +51,21 @@ def find_files(
         raise UsageError("Say where the frames are, with either --data DIR --city NAME or --images DIR.")
     cities = sorted({find_city(data, name) for name in names}, key=lambda city: city.name)
     return FrameFiles(_joined(city.footage() for city in cities), data, cities, [])
+
+
+def distinct_names(paths: Iterable[Path]) -> dict[Path, PurePath]:
+    """Each file's name, with as few of its folders in front as tell it from the others of its stem."""
+    namesakes = defaultdict(list)
+    for path in paths:
+        namesakes[path.stem.casefold()].append(path)
+    names: dict[Path, PurePath] = {}
+    for group in namesakes.values():
+        homes = {path: path.parent.resolve().parts[1:] for path in group}
+        depth, count = 0, len(set(homes.values()))
+        while len({home[::-1][:depth] for home in homes.values()}) < count:
+            depth += 1
+        names |= {path: PurePath(*home[::-1][:depth][::-1], path.name) for path, home in homes.items()}
+    return names
 
 
 def _joined(groups: Iterable[list[Path]]) -> list[Path]:

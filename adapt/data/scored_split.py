@@ -1,6 +1,6 @@
 """The test split, whose frames must not be among the labelled ones. Its labels are not opened."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,9 +44,8 @@ class ScoredSplit:
         if any(map(path.resolve().is_relative_to, self.label_folders)):
             raise InputError(f"{path} is among the test split's labels. {_WHY} Label training frames.")
 
-    def refuse_copies(self, labelled: Mapping[str, Tensor], like: FrameStore) -> None:
-        """`labelled` are by the label's name, and are thumbnails for `like`."""
-        names, thumbnails = list(labelled), list(labelled.values())
+    def refuse_copies(self, names: Sequence[str], thumbnails: list[Tensor], like: FrameStore) -> None:
+        """The labels' names, and their frames' thumbnails for `like`. One file may hold many labels."""
 
         def twin(path: Path) -> int | None:
             with suppress(InputError):  # bench will name it

@@ -5,16 +5,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from urma.adapt.data.copies import first_copy, thumbnail
+from urma.adapt.data.frames import FrameStore
+from urma.adapt.data.labelled import kept_examples
 from urma.data.annotations import read_annotations
 from urma.data.annotations.archives import as_given
+from urma.data.annotations.drafts import without_drafts
+from urma.data.annotations.picks import Pick, find_picks
+from urma.data.annotations.reading import refuse_mismatched
 from urma.data.annotations.splits import exported_labels
 from urma.data.classes import IGNORE, Classes
 from urma.data.datasets import City, Pair, pair_up, subfolder
 from urma.data.folders import find_frames, is_image
 from urma.data.ignore_mask import IgnoreMask
+from urma.data.images import read_frame
 from urma.data.pairs import announced
 from urma.errors import InputError
+from urma.runs.folder import Run
 from urma.system.prefetch import prefetch
+from urma.system.progress import log
 
 # Where the known layouts keep the labels that are scored.
 _SCORED = re.compile(r"/(labels/test|gtFine/val|sem_seg/masks/val|gt/(\w+/)?val)/", re.IGNORECASE)
@@ -27,9 +36,14 @@ def find_validation(
     cities: Sequence[City],
     mask: IgnoreMask | None = None,
     frames: Sequence[Path] = (),
+    earlier: Sequence[Run] = (),
 ) -> list[Pair]:
-    """The pairs in folder/images and folder/labels, or in an export, all read once to be sure of them."""
-    pairs = [replace(pair, mask=mask) for pair in _pairs(folder, classes, label_format, frames)]
+    """The pairs in folder/images and folder/labels, or in an export, all read once to be sure of them.
+
+    `earlier` are the runs that the model comes from, whose drafts are no labels.
+    """
+    picks = find_picks(folder, (run.pick_folder for run in earlier))
+    pairs = [replace(pair, mask=mask) for pair in _pairs(folder, classes, label_format, frames, picks)]
     scored = [test.resolve() for city in cities for test in city.folders("labels", "test")]
     for label in (Path(as_given(pair.label)).resolve() for pair in pairs):
         if _SCORED.search(label.as_posix()) or any(map(label.is_relative_to, scored)):
@@ -46,13 +60,27 @@ def find_validation(
     return pairs
 
 
-def _pairs(folder: Path, classes: Classes, label_format: str, frames: Sequence[Path]) -> list[Pair]:
+def _pairs(
+    folder: Path, classes: Classes, label_format: str, frames: Sequence[Path], picks: list[Pick]
+) -> list[Pair]:
     images, labels = subfolder(folder, "images"), subfolder(folder, "labels")
     if images is None or labels is None:
-        return [
-            each.pair
-            for each in read_annotations(folder, classes, list(filter(is_image, frames)), label_format)
-        ]
-    if exported := exported_labels(labels, find_frames(images), label_format):
-        return announced(exported, images, labels).pairs
-    return pair_up(images, labels, label_format).pairs
+        found = read_annotations(folder, classes, list(filter(is_image, frames)), label_format, picks)
+        refuse_mismatched(found, folder)
+        return [each.pair for each in found]
+    exported = exported_labels(labels, find_frames(images), label_format)
+    paired = announced(exported, images, labels) if exported else pair_up(images, labels, label_format)
+    return without_drafts(paired.pairs, classes, picks, folder)
+
+
+def without_learnt(pairs: list[Pair], earlier: Sequence[Run], like: FrameStore) -> list[Pair]:
+    """Less the frames whose labels those runs were trained on, which would flatter the starting model."""
+    learnt = [thumbnail(each.frame, like) for run in earlier for each in kept_examples(run.label_folder)]
+    if not learnt:
+        return pairs
+    kept = [pair for pair in pairs if first_copy(thumbnail(read_frame(pair.image), like), learnt) is None]
+    if not kept:
+        raise InputError("The model has learnt the label of every frame of --validation. Label other frames.")
+    if len(kept) < len(pairs):
+        log.warning(f"Left out {len(pairs) - len(kept)} validation frames whose labels the model has learnt.")
+    return kept

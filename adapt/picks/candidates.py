@@ -1,13 +1,13 @@
-"""The frames that may be picked: images, and moments of videos, each under a name that no other has."""
+"""The frames that may be picked: images, and moments of videos."""
 
 import math
-import os
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 from pathlib import Path
 
+from urma.adapt.data.files import distinct_names
 from urma.data.datasets import City
 from urma.data.folders import is_video, subfolder
 from urma.data.images import Frame, read_frame
@@ -55,26 +55,28 @@ def without_test_frames(paths: Sequence[Path], cities: Iterable[City]) -> list[P
     return kept
 
 
-def unique_stems(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each file's own, since masks go by it. Those that clash get their folders in front, or a number."""
-    counts = Counter(path.stem.casefold() for path in paths)
-    clashing = [path for path in paths if counts[path.stem.casefold()] > 1]
-    stems, used = {path: path.stem for path in paths}, set(counts)
-    top = os.path.commonpath([path.parent.resolve() for path in clashing]) if clashing else ""
-    for path in clashing:
-        longer = "-".join([*path.parent.resolve().relative_to(top).parts, path.stem])[-200:]
-        names = (f"{longer}-{number}" if number else longer for number in count())
-        stems[path] = next(name for name in names if name.casefold() not in used)
-        used.add(stems[path].casefold())
-    return stems
+def renamed(chosen: Sequence[Candidate], taken: Iterable[str]) -> list[Candidate]:
+    """Masks go by stems, so a stem that is taken gets its folder in front, or else a number."""
+    earlier = {stem.casefold() for stem in taken}
+    used, found = set(earlier), []
+    for each in chosen:
+        stem = each.stem
+        if stem.casefold() in earlier and stem.startswith(each.path.stem):
+            stem = f"{each.path.absolute().parent.name}-{stem}"
+        stem = re.sub(r"[\x00-\x1f\\]", "_", stem).strip()[-200:]  # a list of stems has one on each line
+        stems = (f"{stem}-{number}" if number else stem for number in count())
+        used.add((free := next(one for one in stems if one.casefold() not in used)).casefold())
+        found.append(replace(each, name=free + Path(each.name).suffix))
+    return found
 
 
-def sample(stems: dict[Path, str], rate: float) -> Iterator[tuple[Candidate, Frame]]:
+def sample(paths: Sequence[Path], rate: float) -> Iterator[tuple[Candidate, Frame]]:
     """Evenly spaced frames of the files. What cannot be read is passed over with a warning."""
-    videos = list(filter(is_video, stems))
+    stems = {path: "-".join(name.with_suffix("").parts) for path, name in distinct_names(paths).items()}
+    videos = list(filter(is_video, paths))
     stride = max(1, math.ceil(sum(_length(video, rate) for video in videos) / MOST))
     seen = count()
-    for path in *spread([path for path in stems if not is_video(path)], MOST), *videos:
+    for path in *spread([path for path in paths if not is_video(path)], MOST), *videos:
         try:
             if not is_video(path):
                 yield Candidate(stems[path] + path.suffix, path), read_frame(path)

@@ -4,45 +4,45 @@ import io
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from urma.data.annotations.annotation import BACKGROUND, listable
-from urma.data.classes import Classes, Colour
+from urma.data.annotations.drafts import STAMP, draft_colours, draft_member, pixel_hash
+from urma.data.classes import Classes
+from urma.data.colours import BLACK
 from urma.data.images import Labels
 from urma.data.labels import paint
 from urma.system.files import replacing
 
-_BLACK = 0, 0, 0
-
-
-def _labels(classes: Classes) -> list[tuple[str, Colour]]:
-    """CVAT tells classes by colour and keeps black for the background, so a taken colour is nudged."""
-    labels, used = [], {_BLACK}
-    for name, (red, green, blue) in zip(classes.names, classes.colours, strict=True):
-        near = ((red ^ r, green ^ g, blue ^ b) for r, g, b in product(range(0, 256, 32), repeat=3))
-        colour = _BLACK if name == BACKGROUND else next(each for each in near if each not in used)
-        used.add(colour)
-        labels.append((listable(name), colour))
-    return labels
+_IMAGES = "JPEGImages/"
 
 
 @contextmanager
 def writing_drafts(path: Path, classes: Classes) -> Iterator[Callable[[Path, Labels], None]]:
     """A function that adds an image with its mask. With the images in it, the zip makes a whole task."""
-    labels, stems = _labels(classes), []
+    colours, stems = draft_colours(classes), []
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
 
         def add(image: Path, mask: Labels) -> None:
-            painted = paint(mask, tuple(colour for _, colour in labels))
-            Image.fromarray(painted).save(content := io.BytesIO(), "PNG")
-            archive.writestr(f"SegmentationClass/{image.stem}.png", content.getvalue())
-            archive.writestr(f"JPEGImages/{image.name}", image.read_bytes())
+            painted, text = paint(mask, colours), PngInfo()
+            text.add_text(STAMP, pixel_hash(painted))
+            Image.fromarray(painted).save(content := io.BytesIO(), "PNG", pnginfo=text)
+            archive.writestr(draft_member(image), content.getvalue())
+            archive.writestr(_IMAGES + image.name, image.read_bytes())
             stems.append(image.stem)
 
         yield add
-        rows = {BACKGROUND: _BLACK, **dict(labels)}.items()
+        rows = {BACKGROUND: BLACK, **dict(zip(map(listable, classes.names), colours, strict=True))}.items()
         archive.writestr("labelmap.txt", "".join(f"{name}:{r},{g},{b}::\n" for name, (r, g, b) in rows))
         archive.writestr("ImageSets/Segmentation/default.txt", "".join(f"{stem}\n" for stem in stems))
+
+
+def copy_masks(drafts: Path, target: Path) -> None:
+    """The zip without its images."""
+    with zipfile.ZipFile(drafts) as source, replacing(target) as draft, zipfile.ZipFile(draft, "w") as copy:
+        for name in source.namelist():
+            if not name.startswith(_IMAGES):
+                copy.writestr(name, source.read(name))

@@ -1,6 +1,7 @@
 """The frames that `pick` looks at: how alike they are, and which classes a run sees in them."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from urma.adapt.data.files import FrameFiles
 from urma.adapt.inference.predictor import Predictor
 from urma.adapt.picks import candidates
 from urma.adapt.picks.candidates import Candidate
-from urma.adapt.picks.folder import picked_images
+from urma.adapt.picks.folder import earlier_picks
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
+from urma.data.annotations.drafts import pixel_hash
 from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import Frame, Labels, read_frame
 from urma.data.spot_checks import spread
@@ -53,9 +55,8 @@ class Pool:
         return among, np.array([self._shares(mask, len(model.model.classes)) for mask in masks], np.float32)
 
     def _shares(self, labels: Labels, classes: int) -> Matrix:
-        pixels = np.bincount((self.mask.blank(labels) if self.mask else labels).ravel(), minlength=classes)[
-            :classes
-        ]
+        labels = self.mask.blank(labels) if self.mask else labels
+        pixels = np.bincount(labels.ravel(), minlength=classes)[:classes]
         return 100 * pixels / max(1, pixels.sum())
 
 
@@ -64,26 +65,28 @@ def survey(
     video_rate: float,
     mask: IgnoreMask | None,
     folder: Path,
-    labelled: Sequence[Path],
-    learnt: Iterable[Frame] = (),
+    labelled: Iterable[Frame] = (),
 ) -> Pool:
-    """The footage less its test frames, set against those in `folder`, `labelled` and `learnt`."""
-    paths = candidates.without_test_frames(footage.paths, footage.cities)
-    home = folder.absolute()
-    stems = candidates.unique_stems([path for path in paths if not path.absolute().is_relative_to(home)])
-    earlier = [*picked_images(folder), *labelled]
-    done = {path.stem.casefold() for path in earlier}
-    known = {path: stem for path, stem in stems.items() if stem.casefold() in done}
-    others = {path: stem for path, stem in stems.items() if path not in known}
-    known |= {path: path.stem for path in earlier if path.is_file()}
-    frames, fresh, taken = [], list[Matrix](), list(map(thumbnail, learnt))
-    for group in others, known:
-        for candidate, frame in track(candidates.sample(group, video_rate), "Looking at frames"):
-            if candidate.stem.casefold() in done:
-                taken.append(thumbnail(frame))
-            else:
-                frames.append(candidate)
-                fresh.append(thumbnail(frame))
+    """The footage less its test frames, set against the `labelled` frames and those in `folder`.
+
+    Frames are known by their pictures, since other cameras use the same names.
+    """
+    paths, home = candidates.without_test_frames(footage.paths, footage.cities), folder.absolute()
+    paths = [path for path in paths if not path.absolute().is_relative_to(home)]
+    taken, gone = list(map(thumbnail, labelled)), defaultdict(set)
+    for pick in earlier_picks(folder):
+        try:
+            taken.append(thumbnail(read_frame(pick.image)))
+        except InputError:
+            gone[pick.source.name, pick.milliseconds].add(pick.frame_hash)
+    frames, fresh = [], list[Matrix]()
+    for candidate, frame in track(candidates.sample(paths, video_rate), "Looking at frames"):
+        hashes = gone.get((candidate.path.name, candidate.milliseconds))
+        if hashes and hashes & {None, pixel_hash(frame)}:
+            taken.append(thumbnail(frame))
+        else:
+            frames.append(candidate)
+            fresh.append(thumbnail(frame))
     if not fresh or not (likeness := Likeness(np.stack(fresh + taken), len(taken))).open():
         raise InputError(
             f"No frame of {footage.name} is left to pick: each is picked, labelled, a near-copy of one that "

@@ -78,6 +78,11 @@ class Run:
         return self.folder / "labelled"
 
     @property
+    def pick_folder(self) -> Path:
+        """A folder for each that urma pick filled from this run, with a copy of its record and drafts."""
+        return self.folder / "picks"
+
+    @property
     def feature_folder(self) -> Path:
         return self.folder / "features"
 

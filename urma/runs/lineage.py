@@ -6,7 +6,7 @@ from pathlib import Path
 
 from urma.errors import InputError
 from urma.runs.folder import Run, read_run
-from urma.system.files import write_bytes
+from urma.system.files import StrPath, write_bytes
 
 
 def first_source(run: Run) -> Run | None:
@@ -42,6 +42,19 @@ def continued(run: Run) -> Run | None:
             if older and earlier.product != "source" and _source_of(earlier).source_weights.is_file():
                 return earlier
     return None
+
+
+def lineage(model: StrPath | None) -> list[Run]:
+    """The runs that a model comes from, the latest first. The last may be one that trained it."""
+    runs: list[Run] = []
+    with suppress(InputError):
+        while model is not None:
+            run = read_run(Path(model))
+            if runs and run.record["created"] >= runs[-1].record["created"]:
+                break  # it has only taken that folder's name
+            runs.append(run)
+            model = run.record.get("model")
+    return runs
 
 
 def _source_of(run: Run) -> Run:

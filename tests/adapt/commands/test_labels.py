@@ -5,16 +5,19 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from support import tiny
 from support.runs import Checkpoints
 from urma.adapt import adapt, distil
+from urma.adapt.compute.devices import Compute
+from urma.adapt.inference.predictor import Predictor
 from urma.adapt.inference.reference import Reference
 from urma.adapt.models.model import load_model
-from urma.adapt.teachers.thresholds import read_stored
 from urma.adapt.training.student import Student
 from urma.cli.main import main
+from urma.data.images import read_frame
 from urma.errors import InputError, UsageError
 
 FAST = {"steps": 5, "device": "cpu", "precision": "fp32", "decoders": 0, "batch_norm": "set", "bn_amount": 0}
@@ -49,16 +52,21 @@ def run(model_file, city, reference, tmp_path):
 def cars(run):
     """The share of a new frame's car that the run's model calls a car."""
     frame, truth = tiny.scene(np.random.default_rng(7))
-    return (load_model(run).segment(frame, run.size)[truth == 2] == 2).mean()
+    return (
+        Predictor(load_model(run), Compute(torch.device("cpu"))).segment(frame, run.size)[truth == 2] == 2
+    ).mean()
 
 
 def test_labels_are_learnt_and_the_gain_is_measured(run, masks):
-    done = run(labels=masks(range(9), car=0, sky=0), steps=30, lr=0.02, reference="none", average=0, checks=1)
+    """With so few frames, the anchor would outweigh them."""
+    done = run(
+        labels=masks(range(12), car=0, sky=0), steps=30, lr=0.02, reference="none", average=0, anchor=0
+    )
     verdict = done.record["verdict"]
     measured = verdict["measured"]
     assert cars(done) < 0.5
     assert (verdict["outcome"], verdict["basis"], verdict["estimate"]) == ("better", "labels", False)
-    assert (measured["frames"], measured["step"]) == (["001.png", "004.png", "007.png"], 12)
+    assert (measured["frames"], measured["step"]) == (["001.png", "004.png", "007.png", "010.png"], 12)
     assert 0 < measured["interval"][0] < measured["gain"] < measured["interval"][1]
     assert f"{measured['gain']:+.1f} mIoU" in verdict["text"]
 
@@ -74,9 +82,9 @@ def test_the_rated_model_owes_nothing_to_the_labels_that_rate_it_and_the_last_do
 
 def test_labels_reach_the_pseudo_labels_of_the_other_frames(run, masks):
     def car_pixels(done):
-        return (read_stored(done.pseudo_label_folder, 11) == 2).sum()
+        return (read_frame(done.pseudo_label(11)) == 2).sum()
 
-    assert car_pixels(run("with", labels=masks(), model_weight=0)) < car_pixels(run(model_weight=0)) / 2
+    assert car_pixels(run("with", labels=masks())) < car_pixels(run()) / 2
 
 
 def test_a_run_that_ends_worse_on_the_labels_hands_back_the_source_model(run, masks):
@@ -88,7 +96,7 @@ def test_a_run_that_ends_worse_on_the_labels_hands_back_the_source_model(run, ma
 
 def test_going_on_from_a_run_takes_its_frames_and_reuses_its_features(run, masks, tmp_path, monkeypatch):
     first, real, calls = run(), Reference.features, []
-    monkeypatch.setattr(Reference, "features", lambda *given: calls.append(1) or real(*given))
+    monkeypatch.setattr(Reference, "features", lambda own, pixels: calls.extend(pixels) or real(own, pixels))
     done = adapt(first, labels=masks(), steps=5, out=tmp_path / "next")
     assert len(calls) == 3 + 6  # the labelled frames of each round
     assert (done.record["city"], done.record["bn_amount"]) == ("tinytown", 0)
@@ -177,3 +185,10 @@ def test_a_bad_mask_is_named_before_a_run_exists(run, masks, tmp_path, name, lab
 def test_options_that_cannot_use_labels_are_refused(run, masks, options):
     with pytest.raises(UsageError, match="--labels"):
         run(labels=masks(), **options)
+
+
+def test_a_run_with_labels_keeps_the_anchor_and_rates_one_more_checkpoint(run, masks):
+    seen = Checkpoints()
+    settings = run(labels=masks(), reference="none", watcher=seen).record["settings"]
+    assert settings["anchor"] == run("without", reference="none").record["settings"]["anchor"] > 0
+    assert set(seen) == {None, 2, 5}

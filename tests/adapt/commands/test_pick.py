@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from support import tiny
 from support.videos import write_clip
 from urma.adapt import adapt, pick
-from urma.adapt.models.model import Model, load_model
+from urma.adapt.compute.devices import Compute
+from urma.adapt.inference.predictor import Predictor
+from urma.adapt.models.model import load_model
 from urma.adapt.picks.cvat import writing_drafts
 from urma.cli import main
 from urma.data.annotations import read_annotations
@@ -63,6 +66,7 @@ def test_the_command_hands_over_frames_drafts_and_a_sheet(run, own, cwd, capsys)
     assert main(["pick", str(run.folder), "--count", "3", "--out", "picks"]) == 0
     assert "picks/drafts-1.zip" in capsys.readouterr().out
     images, model = sorted(Path("picks/images").iterdir()), load_model(run)
+    predictor = Predictor(model, Compute(torch.device("cpu")))
     assert len(images) == 3
     assert read_frame(Path("picks/sheet-1.jpg")).shape[1] > 800
     with zipfile.ZipFile("picks/drafts-1.zip") as drafts:
@@ -77,15 +81,15 @@ def test_the_command_hands_over_frames_drafts_and_a_sheet(run, own, cwd, capsys)
             assert image.read_bytes() == drafts.read(f"JPEGImages/{image.name}")
             mask = Image.open(io.BytesIO(drafts.read(f"SegmentationClass/{image.stem}.png")))
             assert np.array_equal(
-                mask, paint(model.segment(read_frame(image), run.size), model.classes.colours)
+                mask, paint(predictor.segment(read_frame(image), run.size), model.classes.colours)
             )
 
 
 def test_the_frame_with_the_rare_class_is_picked_from_pseudo_labels_or_the_models_own(
     run, tmp_path, monkeypatch
 ):
-    calls, segment = [], Model.segment
-    monkeypatch.setattr(Model, "segment", lambda *given: calls.append(1) or segment(*given))
+    calls, logits = [], Predictor.logits
+    monkeypatch.setattr(Predictor, "logits", lambda *given: calls.append(1) or logits(*given))
     assert names(pick(run, count=1, out=tmp_path / "own")) == {f"street {WITH_CAR}.v2.png"}
     assert len(calls) == 1
     others = write_streets(tmp_path / "others", range(8, 8 + FRAMES))  # as many, in another order
@@ -123,7 +127,9 @@ def test_labelled_frames_and_their_copies_are_passed_over(run, tmp_path):
 def test_frames_whose_labels_the_run_learnt_from_are_passed_over(run, own, tmp_path):
     first = pick(run, count=3, out=tmp_path / "first")
     options = {"steps": 2, "reference": "none", "device": "cpu", "out": tmp_path / "taught"}
-    taught = adapt(run, images=own, labels=first.drafts, size="96x48", **options)
+    for image in first.images:
+        write_image(tmp_path / "masks" / image.name, np.zeros((48, 64), np.uint8))
+    taught = adapt(run, images=own, labels=tmp_path / "masks", size="96x48", **options)
     rest = pick(taught, count=100, out=tmp_path / "second")
     assert names(rest) == {path.name for path in own.iterdir()} - names(first)
 
@@ -138,7 +144,7 @@ def test_a_labelled_frame_is_told_from_its_namesake(run, tmp_path):
 
 
 def test_drafts_read_back_as_they_were_whatever_the_classes_names_and_colours(tmp_path):
-    classes = Classes(("#2 lane", "sign:stop", "Straße", "sky"), ((0, 0, 0), *[(9, 9, 9)] * 3), (0, 1, 2, 3))
+    classes = Classes(("#2 lane", "sign:stop", "Straße", "=1+1"), ((0, 0, 0), *[(9, 9, 9)] * 3), (0, 1, 2, 3))
     labels = np.arange(48 * 64).reshape(48, 64).astype(np.uint8) % 4
     write_image(image := tmp_path / "street 1.v2.png", street(1))
     with writing_drafts(tmp_path / "drafts.zip", classes) as add:
@@ -148,7 +154,7 @@ def test_drafts_read_back_as_they_were_whatever_the_classes_names_and_colours(tm
 
 
 def test_a_stored_folder_is_added_to(run, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "stored/picks-1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "stored/picks-1", tmp_path, dirs_exist_ok=True)
     picked = pick(run, count=1, out=tmp_path)
     assert picked.drafts.name == "drafts-2.zip"
     assert names(picked) != {f"street {WITH_CAR}.v2.png"}
@@ -210,3 +216,33 @@ def test_a_folder_that_is_not_picks_own_is_left_alone(run, tmp_path, name, conte
 def test_two_calls_cannot_fill_one_folder(run, tmp_path):
     with holding(tmp_path), pytest.raises(InputError, match="Another command"):
         pick(run, count=1, out=tmp_path)
+
+
+def test_what_is_handed_over_names_no_position_and_no_path(run, tmp_path):
+    tags, out = Image.Exif(), shutil.copytree(Path(__file__).parents[2] / "stored/picks-1", tmp_path / "out")
+    tags[0x8825] = {1: "N", 2: (10.0, 20.0, 30.0)}
+    Image.fromarray(street(0)).save(tmp_path / "phone.jpg", exif=tags)
+    picked = pick(run, count=1, out=out, images=tmp_path / "phone.jpg")
+    with zipfile.ZipFile(picked.drafts) as drafts:
+        assert drafts.read("JPEGImages/phone.jpg") == picked.images[0].read_bytes()
+    assert b"Exif" not in picked.images[0].read_bytes()
+    assert "/" not in (out / "picks.json").read_text()
+
+
+def test_another_cameras_frames_are_picked_beside_their_namesakes(run, tmp_path):
+    first = pick(run, count=100, out=tmp_path / "picks")
+    kept = [image.read_bytes() for image in first.images[1:]]
+    first.images[0].unlink()
+    for number, image in enumerate(first.images[:2]):
+        write_image(tmp_path / "rear" / image.name, street(70 + number))
+    second = pick(run, count=2, out=tmp_path / "picks", images=tmp_path / "rear")
+    assert names(second) == {f"rear-{image.name}" for image in first.images[:2]}
+    assert [image.read_bytes() for image in first.images[1:]] == kept
+
+
+def test_many_frames_get_several_sheets_and_none_is_taken_for_a_label(run, tmp_path):
+    frames = write_streets(tmp_path / "frames", range(26))
+    assert len(pick(run, count=26, out=tmp_path / "picks", images=frames).images) == 26
+    assert {path.name for path in tmp_path.glob("picks/*.jpg")} == {"sheet-1.jpg", "sheet-1-2.jpg"}
+    with pytest.raises(InputError, match="only the model's own drafts"):
+        read_annotations(tmp_path / "picks", load_model(run).classes, [])

@@ -1,7 +1,7 @@
 """Finding the frame that a label is of: by name and folder, and by the picture where an export brings one."""
 
 import filecmp
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -78,12 +78,16 @@ def _offered(names: tuple[str, ...], classes: Classes) -> frozenset[int]:
 
 
 def match_frames(
-    export: Export, frames: Iterable[Path], label_format: str
+    export: Export,
+    frames: Iterable[Path],
+    label_format: str,
+    drawn_on: Mapping[Annotation, Path] | None = None,
 ) -> tuple[list[AnnotatedPair], list[Annotation]]:
     """The labels that have a frame, among the known ones or the export's own, and those that have none."""
     known, own, pairs, orphans = Names(frames, export.annotations), Names(export.pictures), [], []
     for annotation in export.annotations:
-        if pair := _pair(annotation, _own_picture(annotation, own), known, label_format):
+        picture = (drawn_on or {}).get(annotation) or _own_picture(annotation, own)
+        if pair := _pair(annotation, picture, known, label_format):
             pairs.append(pair)
         else:
             orphans.append(annotation)

@@ -6,15 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from urma.data.annotations.archives import as_given, errors_as_given
+from urma.data.annotations.drafts import without_drafts
 from urma.data.annotations.exports import read_export
 from urma.data.annotations.matching import AnnotatedPair, match_frames
+from urma.data.annotations.outlines import are_mismatched
+from urma.data.annotations.picked_frames import picked_pictures
+from urma.data.annotations.picks import Pick
 from urma.data.classes import IGNORE, Classes
-from urma.data.images import Labels, Size, resize_labels
+from urma.data.images import Labels, Size, read_frame, resize_labels
 from urma.data.labels import check_label_format
 from urma.errors import InputError, listing
 from urma.system.files import StrPath
 from urma.system.prefetch import prefetch
 from urma.system.progress import log, track
+
+_COMPARED = 24  # labels that are tried on each other's frames
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class LabelledFrame:
 
     pair: AnnotatedPair  # the picture to learn from, and its label
     classes: Classes
+    by_name: bool = False  # whether it came with no picture, so that only its name found the frame
 
     @property
     def known(self) -> Path | None:
@@ -41,12 +48,21 @@ class LabelledFrame:
 
 
 def read_annotations(
-    path: StrPath, classes: Classes, frames: Sequence[Path], label_format: str = "auto"
+    path: StrPath,
+    classes: Classes,
+    frames: Sequence[Path],
+    label_format: str = "auto",
+    picks: Sequence[Pick] | None = None,
 ) -> list[LabelledFrame]:
-    """The frames that a folder or zip labels at all. Labels find the known `frames` by name."""
+    """The frames that a folder or zip labels at all. Labels find the known `frames` by name.
+
+    With `picks`, they find those frames too, and the model's own drafts are left out.
+    """
     check_label_format(label_format)
     with errors_as_given():
-        pairs, orphans = match_frames(read_export(Path(path), frames), frames, label_format)
+        export = read_export(Path(path), frames)
+        drawn_on = picked_pictures(export, frames, picks, classes, label_format) if picks else {}
+        pairs, orphans = match_frames(export, frames, label_format, drawn_on)
         if orphans:
             others = f" Nor have {listing((one.frame_names[0].name for one in orphans[1:]), 4)}."
             raise InputError(
@@ -54,10 +70,26 @@ def read_annotations(
                 "after its frame's, or export it with its image, or put the export in the folder that urma "
                 "pick wrote."
             )
+        pairs = pairs if picks is None else without_drafts(pairs, classes, picks, path)
         kept = _checked([replace(pair, exact=True) for pair in pairs], classes)
     if not kept:
         raise InputError(f"Every pixel in {path} is blank or ignored. Check that the labels were saved.")
-    return [LabelledFrame(pair, classes) for pair in kept]
+    return [
+        LabelledFrame(pair, classes, pair.annotation in drawn_on or pair.drawn_on == pair.known)
+        for pair in kept
+    ]
+
+
+def refuse_mismatched(found: Sequence[LabelledFrame], path: StrPath) -> None:
+    """The last check of labels that found their frames by name alone."""
+    named = [each for each in found if each.by_name]
+    sample = named[:: 1 + len(named) // _COMPARED]
+    if are_mismatched(prefetch(lambda each: (read_frame(each.frame), each.labels()), sample)):
+        raise InputError(
+            f"The labels in {path} do not fit the frames of their names, such as {named[0].frame}: their "
+            "outlines follow other frames' edges as well. They may be of another camera or clip, or be "
+            "numbered otherwise. Put the frames that they were drawn on beside them, in images/."
+        )
 
 
 def _checked(pairs: list[AnnotatedPair], classes: Classes) -> list[AnnotatedPair]:

@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from urma.adapt.commands.adapt import adapt
     from urma.adapt.commands.distil import distil
     from urma.adapt.commands.init import init
+    from urma.adapt.commands.load import load
     from urma.adapt.commands.pick import pick
     from urma.adapt.commands.train import train
 
-__all__ = ["adapt", "distil", "init", "pick", "train"]
+__all__ = ["adapt", "distil", "init", "load", "pick", "train"]
 
 
 def __getattr__(name: str) -> object:

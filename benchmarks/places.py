@@ -30,7 +30,9 @@ def find_places(
         names = [name for run in runs for name in run.cities]
         images = [] if names else [path for run in runs for path in several(run.record.get("images"))]
         if not (names or images):
-            raise UsageError("There is no city to score on. Pass --city NAME, or --images DIR.")
+            raise UsageError(
+                "There is no city to score on. Pass --city NAME, --images DIR, or in Python, pairs."
+            )
         log.info(f"Measuring where the run was made: {listing(dict.fromkeys(names or images))}")
     if names:
         places = list({place.city: place for place in (_city(subjects, n, data) for n in names)}.values())

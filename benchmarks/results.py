@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from urma.benchmarks.display import report_html, report_line
 from urma.metrics.scores import dice_of, mean_score
 
 FORMAT = 1
@@ -155,6 +156,12 @@ class Report:
     disagreements: tuple[Disagreement, ...] = ()
     runs: tuple[Path, ...] = ()
     models: tuple[Standing, ...] = ()
+
+    def __repr__(self) -> str:
+        return report_line(self)
+
+    def _repr_html_(self) -> str:
+        return report_html(self)
 
     @property
     def is_comparison(self) -> bool:

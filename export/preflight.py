@@ -20,7 +20,11 @@ def require_packages() -> None:
 
 
 def check_exportable(
-    model_path: StrPath, size: SizeLike, *, family: str | None = None, classes: StrPath | None = None
+    model_path: "StrPath | Model",
+    size: SizeLike,
+    *,
+    family: str | None = None,
+    classes: StrPath | None = None,
 ) -> None:
     """Raise InputError, naming the layer or operator, unless the model exports to ONNX at this size.
 
@@ -31,9 +35,11 @@ def check_exportable(
     require_packages()
     with without_collection():
         from urma.adapt.models.dry_run import fit
-        from urma.adapt.models.model import load_model
+        from urma.adapt.models.model import Model, load_model
         from urma.export.graph import quiet
 
+        if isinstance(model_path, Model):  # as `adapt` hands a module to its `preflight`
+            return check_model(model_path.clone().cpu(), parsed)
         model = load_model(model_path, family=family, classes=classes)
         try:
             check_model(model, parsed)  # tracing computes nothing, whereas a dry run costs several passes

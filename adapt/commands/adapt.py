@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 from typing_extensions import Unpack
 
 from urma.adapt.commands.distil import plan_replacement
+from urma.adapt.commands.in_memory import Keywords, set_apart
 from urma.adapt.commands.inputs import Inputs, read_inputs
 from urma.adapt.commands.labels import find_labels
 from urma.adapt.commands.lifecycle import execute
@@ -18,8 +21,10 @@ from urma.adapt.compute.devices import Compute
 from urma.adapt.guard.checks import Watcher
 from urma.adapt.models.dinov2 import DinoSegmenter
 from urma.adapt.models.model import Model, norms
+from urma.adapt.models.modules import Numbers
 from urma.adapt.models.sources import only_teaches
-from urma.adapt.settings import DEFAULT_METHOD, METHODS, TUNING, SettingChanges, Settings, settings_for
+from urma.adapt.settings import DEFAULT_METHOD, METHODS, TUNING, Settings, settings_for
+from urma.data.arrays import Frames
 from urma.data.images import Size, SizeLike
 from urma.errors import UsageError
 from urma.runs.folder import Run, find_resumable
@@ -28,13 +33,15 @@ from urma.system.progress import log
 
 
 def adapt(
-    model: StrPath | None = None,
+    model: StrPath | nn.Module | None = None,
     *,
     family: str | None = None,
-    classes: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     data: StrPath | None = None,
     city: str | Sequence[str] | None = None,
-    images: StrPath | Sequence[StrPath] | None = None,
+    images: StrPath | Sequence[StrPath] | Frames | None = None,
     ignore: StrPath | None = None,
     video_rate: float | None = None,
     size: SizeLike | None = None,
@@ -45,26 +52,30 @@ def adapt(
     device: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    labels: StrPath | Sequence[StrPath] | None = None,
+    labels: StrPath | Sequence[StrPath] | Frames | None = None,
     validation: StrPath | None = None,
     label_format: str | None = None,
     resume: bool = False,
     accumulate: int | None = None,
     tensorboard: bool | None = None,
     threads: int | None = None,
-    preflight: Callable[[StrPath, Size], object] | None = None,
+    preflight: Callable[[Any, Size], object] | None = None,
     watcher: Watcher | None = None,
-    **settings: Unpack[SettingChanges],
+    **settings: Unpack[Keywords],
 ) -> Run:
     """Adapt a model to a city's training frames, or to a folder of `images`. Either may be several.
 
     `model` is a model file, a run, a Hugging Face model, or a published checkpoint of a `family`.
     `classes` names the outputs of those last two.
-    A model file that names an ONNX file teaches a new network, and the run is then as `distil`'s are.
-    `images` may also be a video. Of each second of any video, `video_rate` frames are taken.
+    It may also be an nn.Module, which is left as it is. `classes` then lists its outputs, and it is fed
+    (pixel / 255 - mean) / std. A model file's other keys, such as `head`, are keyword arguments too.
+    An ONNX, .pt2 or TorchScript file teaches a new network, and the run is then as `distil`'s are.
+    `images` may also be arrays, tensors or PIL images, in a list or a Dataset, or else a video.
+    Of each second of any video, `video_rate` frames are taken.
     `ignore` is an image, white where every frame is to be ignored.
     `settings` change the method's defaults, under the names of the command's options: `lr=1e-4`.
-    `labels` are folders or zips of a few labelled frames, to learn from and to measure the gain by.
+    `labels` are folders or zips of a few labelled frames, or (frame, mask) pairs, to learn from and to
+    measure the gain by.
     A `model` that is an adapted run brings its frames, its labels and its mask.
     `preset` is fast or accurate, by default fast on a CPU and accurate on a GPU.
     `validation` is a folder or zip of labelled frames, by which the guard then chooses.
@@ -75,10 +86,11 @@ def adapt(
     Future, the run goes on beside that, and is removed if it raises.
     `watcher(step, model)` sees each checkpoint that the guard rates, the source model (step None) first.
     """
-    options = options_of("adapt", locals())
+    options = options_of("adapt", set_apart(locals()))
     lacking = "Pass --model, or else --resume." if model is None else None
     resumed = find_resumable(out, "adapt") if resume else None
-    if resumed.product == "student" if resumed else model is not None and only_teaches(Path(model)):
+    path = options.model
+    if resumed.product == "student" if resumed else path is not None and only_teaches(Path(path)):
         return execute(replace(options, size=None, teacher_size=size), plan_replacement, lacking)
     return execute(options, _plan, lacking)
 
@@ -95,8 +107,8 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
     if not options.resumed:
         _check_suits(source, method, settings, options.steps)
         settings = _inherited(settings, options, inputs)
-    preflight = start_preflight(options, options.model, frames.size)
-    learns = options.labels or (settings.loss.label_weight and settings.length.most_steps)
+    preflight = start_preflight(options, options.model or source, frames.size)
+    learns = options.has_labels or (settings.loss.label_weight and settings.length.most_steps)
     labels = find_labels(options, inputs) if learns else (None, None)
     settings = with_labels(settings, options, labels[0])
     steps = settings.default_steps(inputs.decoded.frame_count)
@@ -119,7 +131,7 @@ def _checked(options: Options, method: str) -> Options:
 def _inherited(settings: Settings, options: Options, inputs: Inputs) -> Settings:
     """With what an earlier run has found out about the same place, unless the user says otherwise."""
     changes: dict[str, object] = {}
-    if inputs.is_same_place and settings.labelling.batch_norm == "choose" and options.labels:
+    if inputs.is_same_place and settings.labelling.batch_norm == "choose" and options.has_labels:
         changes |= {"batch_norm": "set", "bn_amount": 0.0}
     if isinstance(inputs.model.network, DinoSegmenter):  # which a CNN's rate would wreck
         changes["backbone_rate"] = min(

@@ -103,7 +103,7 @@ class Budget:
         if self.speedup and timing.speedup:
             return timing.speedup / (MARGIN * self.speedup)
         if self.latency is None:
-            raise UsageError(f"{self.timings} has no time for a teacher that is an ONNX file. Use --latency.")
+            raise UsageError(f"{self.timings} has no time for this teacher's file. Use --latency.")
         return self.latency / (MARGIN * timing.ms)
 
     def choose(self, offer: Candidates, timer: Timer | None = None) -> dict[str, Any]:
@@ -177,7 +177,7 @@ class Budget:
 
 
 class NoSlower(Budget):
-    """For the student that replaces an ONNX file. Nobody asked for this budget, so it refuses no run."""
+    """For the student of a file that cannot learn. Nobody asked for this budget, so it refuses no run."""
 
     def __str__(self) -> str:
         return "the file's own speed"

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
+from torch import nn
 from typing_extensions import Unpack
 
 from urma.adapt.commands.budget import Budget, Candidates, NoSlower, Timer
+from urma.adapt.commands.in_memory import Keywords, set_apart
 from urma.adapt.commands.inputs import Inputs, new_store, read_inputs
 from urma.adapt.commands.labels import find_labels
 from urma.adapt.commands.lifecycle import execute
@@ -15,11 +17,13 @@ from urma.adapt.commands.plan import Plan, has_start, start_preflight
 from urma.adapt.commands.teaching import Learner, most_frames, taught_plan, with_labels
 from urma.adapt.compute import distributed
 from urma.adapt.compute.devices import Compute
-from urma.adapt.data.decoding import Decoder
+from urma.adapt.data.arrays import decoder_of
 from urma.adapt.data.frames import FrameStore, working_size
 from urma.adapt.models import dinov2, dry_run
+from urma.adapt.models.kept_modules import student_of
 from urma.adapt.models.model import Model, trainable
 from urma.adapt.models.model_file import read_model_file
+from urma.adapt.models.modules import Numbers
 from urma.adapt.models.onnx_network import OnnxNetwork
 from urma.adapt.models.sources import origin
 from urma.adapt.models.students import is_student_name, load_student, operations
@@ -30,11 +34,11 @@ from urma.adapt.settings import (
     METHODS,
     PRESETS,
     TUNING,
-    SettingChanges,
     Settings,
     flag,
 )
 from urma.adapt.state.resume import model_hashes, recorded_options
+from urma.data.arrays import Frames
 from urma.data.images import Size, SizeLike, parse_size
 from urma.data.video import sampling_rate
 from urma.errors import UsageError, listing
@@ -47,23 +51,25 @@ _OWN_NETWORK = "batch_norm", "bn_amount", "only_norms", "frozen", "anchor", "gua
 
 
 def distil(
-    model: StrPath | None = None,
+    model: StrPath | nn.Module | None = None,
     *,
     speedup: float | None = None,
     latency: float | None = None,
     backend: str | None = None,
     export_precision: str | None = None,
     timings: StrPath | None = None,
-    student: StrPath | None = None,
+    student: StrPath | nn.Module | None = None,
     size: SizeLike | None = None,
     family: str | None = None,
-    classes: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     data: StrPath | None = None,
     city: str | Sequence[str] | None = None,
-    images: StrPath | Sequence[StrPath] | None = None,
+    images: StrPath | Sequence[StrPath] | Frames | None = None,
     ignore: StrPath | None = None,
     video_rate: float | None = None,
-    labels: StrPath | Sequence[StrPath] | None = None,
+    labels: StrPath | Sequence[StrPath] | Frames | None = None,
     label_format: str | None = None,
     out: StrPath | None = None,
     seed: int | None = None,
@@ -77,20 +83,23 @@ def distil(
     threads: int | None = None,
     preflight: Callable[[Model, Size], object] | None = None,
     timer: Timer | None = None,
-    **settings: Unpack[SettingChanges],
+    **settings: Unpack[Keywords],
 ) -> Run:
     """Train another network to label frames as `model` does, which is by default the newest run.
 
     `speedup`, or `latency` in milliseconds, chooses the student and its size by timing exports here, with
     `backend` in `export_precision`, or else by another device's file of `timings`. `timer` does the timing.
     Otherwise `student` is a name such as resnet18-111 or dinov2-small,
-    or a model, whose file may lack weights, at `size`.
+    or a model, whose file may lack weights, or an nn.Module, at `size`.
+    `mean`, `std` and the like describe `model` if that is a module, and else the student.
     The frames and the mask are by default the run's own.
     `preflight(student, size)` is called before the run starts, and may refuse it by raising.
     The other arguments are as for `adapt`.
     """
-    options = options_of("distil", locals())
-    chooses = speedup is not None or latency is not None or student
+    options = options_of("distil", set_apart(locals()))
+    if isinstance(student, nn.Module):
+        options = replace(options, student=f"{type(student).__name__} (in memory)")
+    chooses = speedup is not None or latency is not None or options.student
     if chooses and model is None and not (resume and find_resumable(out, "distil")):
         options = replace(options, model=open_run().folder)
     return execute(
@@ -144,7 +153,7 @@ def _student_plan(options: Options, device: torch.device, started: float, budget
     if not plan.steps:
         raise UsageError("Labelling alone leaves the student no steps. Give more --minutes.")
     record = {
-        "student": name if is_student_name(name) else origin(name),
+        "student": name if is_student_name(name) or "student" in options.in_memory.names else origin(name),
         "budget": timed,
         "preset": options.preset,
         "teacher_size": str(inputs.frames.size),
@@ -202,9 +211,7 @@ def _learner(options: Options, inputs: Inputs, settings: Settings) -> tuple[Lear
     if options.resumed and has_start(options.resumed) and "student" not in options.given:
         model = Model(read_model_file(options.resumed.model_file))
     else:
-        copy = settings.labelling.reference
-        copy = (reference_of(options.previous) or copy) if copy == "none" else copy
-        model = trainable(load_student(str(options.student), inputs.model, asked or inputs.frames.size, copy))
+        model = _new_student(options, inputs.model, asked or inputs.frames.size, settings.labelling.reference)
         hashes = {f"student's {what}": digest for what, digest in model_hashes(model).items()}
     frames, steps = (
         _frames_for(model, asked, options, inputs),
@@ -214,6 +221,13 @@ def _learner(options: Options, inputs: Inputs, settings: Settings) -> tuple[Lear
         saving = operations(inputs.model, inputs.frames.size) / max(1, operations(model, frames.size))
         settings, steps = _lengthened(settings, steps, saving)
     return Learner(model, frames, settings, steps), hashes
+
+
+def _new_student(options: Options, teacher: Model, size: Size, reference: str) -> Model:
+    if (held := options.in_memory).student is not None:
+        return student_of(held.student, teacher, held.keys if held.model is None else {})
+    reference = (reference_of(options.previous) or reference) if reference == "none" else reference
+    return trainable(load_student(str(options.student), teacher, size, reference))
 
 
 def _lengthened(settings: Settings, steps: int, saving: float) -> tuple[Settings, int]:
@@ -236,7 +250,7 @@ def _frames_for(student: Model, asked: Size | None, options: Options, inputs: In
     )
     if size.width <= frames.size.width and size.height <= frames.size.height:
         return frames.at(size, student.resize)
-    decoder = Decoder(inputs.files.paths, sampling_rate(options.video_rate))  # the teacher's lack the detail
+    decoder = decoder_of(inputs.files, sampling_rate(options.video_rate))  # the teacher's lack the detail
     larger = decoder.decode(new_store(options, device), size, student.resize, inputs.most)
     return replace(larger.frames, mask=frames.mask)
 

@@ -8,21 +8,23 @@ import torch
 
 from urma.adapt.commands.options import Options
 from urma.adapt.compute.devices import Compute
+from urma.adapt.data.arrays import decoder_of
 from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
-from urma.adapt.data.decoding import Decoded, Decoder
+from urma.adapt.data.decoding import Decoded
 from urma.adapt.data.files import FrameFiles, find_files
 from urma.adapt.data.frames import FrameStore, working_size
 from urma.adapt.data.store import TensorStore
 from urma.adapt.models import dry_run
+from urma.adapt.models.kept_modules import able_to_learn, described
 from urma.adapt.models.model import Model, load_model, load_source
 from urma.adapt.models.model_file import read_model_file
 from urma.adapt.models.sources import origin
-from urma.adapt.state.resume import located, model_hashes
+from urma.adapt.state.resume import located, model_hashes, module_hashes
 from urma.data.folders import is_video
 from urma.data.ignore_mask import IgnoreMask, read_mask
 from urma.data.images import SizeLike, parse_size, read_frame
 from urma.data.video import sampling_rate
-from urma.errors import InputError
+from urma.errors import InputError, UsageError, listing
 from urma.runs.folder import RUNS, Run
 from urma.system.files import several, sha256
 from urma.system.progress import log
@@ -51,9 +53,11 @@ def read_inputs(options: Options, size: SizeLike | None, device: torch.device, m
     files, rate = frame_files(options), sampling_rate(options.video_rate)
     mask = None if options.ignore is None else read_mask(options.ignore)
     model, hashes, record = _load_source(options)
-    decoder, asked = Decoder(files.paths, rate), None if size is None else parse_size(size)
+    decoder, asked = decoder_of(files, rate), None if size is None else parse_size(size)
     wanted = working_size(asked, model.size, decoder.frame_size)
     working = dry_run.fit(model.to(device), wanted, exact=asked is not None)
+    if model.in_memory:  # whose head and output are settled only now
+        hashes |= module_hashes(model)
     decoded = decoder.decode(new_store(options, device), working, model.resize, most)
     decoder.check(decoded, is_new=not options.resumed)
 
@@ -75,6 +79,8 @@ def read_inputs(options: Options, size: SizeLike | None, device: torch.device, m
 
 
 def frame_files(options: Options) -> FrameFiles:
+    if arrays := options.in_memory.images:
+        return FrameFiles([], None, [], [], arrays)
     try:
         return find_files(options.data, options.city, options.images)
     except InputError as error:
@@ -102,11 +108,13 @@ def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, obj
     kept = None
     if run and "weights" in run.record["hashes"]:
         kept = Run(run.teacher_folder, run.record) if run.product == "student" else run
+    if (held := options.in_memory).model is not None:
+        return described(held.model, held.keys, kept and read_model_file(kept.model_file)), {}, {}
     if kept and not options.given & {"model", "family", "classes"}:
-        return load_model(kept.model_file), {"weights": sha256(kept.source_weights)}, {}
+        return _ready(load_model(kept.model_file), options), {"weights": sha256(kept.source_weights)}, {}
     assert options.model is not None
-    model = load_source(options.model, options.family, options.classes)
-    hashes = model_hashes(model, run)
+    model = _ready(load_source(options.model, options.family, options.classes), options)
+    hashes = {} if model.in_memory else model_hashes(model, run)
     if kept and model.file.output is None:
         model.file = replace(model.file, output=read_model_file(kept.model_file).output)
     record = {
@@ -115,6 +123,18 @@ def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, obj
         "classes": located(options.classes),
     }
     return model, hashes, {**record}
+
+
+def _ready(model: Model, options: Options) -> Model:
+    held = options.in_memory
+    if options.command == "adapt" and model.file.traced_from:
+        return able_to_learn(model, held.keys)
+    if held.keys and held.student is None:
+        raise UsageError(
+            f"{options.model} says how it is fed, and the like, so leave out {listing(held.keys)}. "
+            "As given, they can only describe an nn.Module."
+        )
+    return model
 
 
 def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:

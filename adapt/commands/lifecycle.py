@@ -1,7 +1,9 @@
 """The life of every run: check, start or resume, work, finish."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 
@@ -9,9 +11,11 @@ from urma.adapt.commands.options import Options, check_unchanged, resuming, star
 from urma.adapt.commands.pipeline import run_pipeline
 from urma.adapt.commands.plan import Plan
 from urma.adapt.compute import distributed
+from urma.adapt.compute.random_state import own_random_state
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import keep_examples
 from urma.adapt.models.checkpoints import write_weights
+from urma.adapt.models.kept_modules import check_kept
 from urma.adapt.models.model import Model, keep_model
 from urma.adapt.state.active_run import ActiveRun, opening
 from urma.adapt.state.metrics_log import check_tensorboard
@@ -31,13 +35,16 @@ SAMPLE = 32  # frames that a run keeps for export's checks
 Planner = Callable[[Options, torch.device, float], Plan]  # the last is when the command started
 
 
+@own_random_state()
+@torch.inference_mode(False)
+@torch.enable_grad()
 def execute(options: Options, plan_for: Planner, lacking: str | None) -> Run:
     """`lacking` is what to say if the options are too few to start a new run."""
     options.check()
     with opening(options.command, options.out, options.resume) as active:
         if resumed := active.run:
             check_unchanged(options, resumed)
-            if is_done(resumed, options.inputs()):
+            if not options.in_memory.names and is_done(resumed, options.inputs()):
                 return finished(resumed)
         elif lacking:
             raise nothing_to_resume(options.out) if options.resume else UsageError(lacking)
@@ -50,7 +57,9 @@ def execute(options: Options, plan_for: Planner, lacking: str | None) -> Run:
             return finished(run)
         log.info(f"{plan.summary}, into {run.folder}")
         active.begin(run, plan.student.compute, plan.student.accumulate, bool(options.tensorboard))
-        _keep_inputs(plan, run, active)
+        with _abandoning(active) if _modules(plan, run) else nullcontext():
+            _keep_inputs(plan, run, active)
+            distributed.from_leader(lambda: [check_kept(*each) for each in _modules(plan, run)])
         verdict = run_pipeline(plan, active, lambda: _check_preflight(plan, active, wait=False))
         _check_preflight(plan, active, wait=True)
         active.finish(verdict=verdict and verdict.record())
@@ -71,6 +80,7 @@ def _create(plan: Plan, active: ActiveRun) -> Run:
         accumulate=student.accumulate,
         tensorboard=bool(options.tensorboard),
         verdict=None,
+        in_memory=[name for name in options.in_memory.names if name != "labels"],
     )
 
 
@@ -107,6 +117,14 @@ def _keep_files(plan: Plan, run: Run) -> str | None:
     return _keep_weights(teaching.model.model, home, digest)
 
 
+def _modules(plan: Plan, run: Run) -> list[tuple[Model, Path]]:
+    """The models that came in memory, each with the run's model file for it."""
+    models = [(plan.student.model, run.model_file)]
+    if plan.teaching and run.product == "student":
+        models.append((plan.teaching.model.model, Run(run.teacher_folder, {}).model_file))
+    return [(model, file) for model, file in models if model.in_memory]
+
+
 def _keep_weights(model: Model, home: Run, digest: str | None) -> str:
     if digest and home.source_weights.exists() and sha256(home.source_weights) == digest:
         return digest
@@ -128,8 +146,14 @@ def _check_preflight(plan: Plan, active: ActiveRun, wait: bool) -> None:
         if isinstance(check := plan.preflight, Future) and (wait or check.done()):
             check.result()
 
-    try:
+    with _abandoning(active):
         distributed.from_leader(result)
+
+
+@contextmanager
+def _abandoning(active: ActiveRun) -> Iterator[None]:
+    try:
+        yield
     except UrmaError:
         active.abandon()
         raise

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from urma.adapt.commands.in_memory import InMemory, check_passed_again
 from urma.adapt.guard.checks import Watcher
 from urma.adapt.models.sources import is_run
 from urma.adapt.settings import DEFAULT_METHOD, DINOV2, MAX_STEPS, PRESETS, Settings, check_number
@@ -63,10 +64,15 @@ class Options:
     preflight: Callable[[Any, Size], object] | None = None
     timer: Any = None
     watcher: Watcher | None = None
+    in_memory: InMemory = field(default_factory=InMemory)
 
     resumed: Run | None = None
     previous: Run | None = None  # the adapted or distilled run that `model` is
     given: frozenset[str] = frozenset()  # the inputs that the user named
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.labels) or self.in_memory.labels is not None
 
     def inputs(self) -> dict[str, Any]:
         return {name: value for name in _INPUTS if (value := getattr(self, name)) is not None}
@@ -79,7 +85,7 @@ class Options:
             raise UsageError("--steps and --minutes both set the run's length. Give one.")
         if self.preset not in (None, *PRESETS):
             raise UsageError(f"Unknown preset '{self.preset}'. {suggestion(str(self.preset), PRESETS)}")
-        if self.labels and self.validation is not None:
+        if self.has_labels and self.validation is not None:
             raise UsageError(
                 "--labels holds some of its frames out to measure by, so leave out --validation, "
                 "and put those frames among the others."
@@ -91,7 +97,7 @@ def options_of(command: str, arguments: Mapping[str, Any]) -> Options:
     known = {each.name for each in fields(Options)}
     given = {name: value for name, value in arguments.items() if name in known}
     options = Options(command, **{name: value for name, value in given.items() if not _is_empty(value)})
-    return replace(options, given=frozenset(options.inputs()))
+    return replace(options, given=frozenset({*options.inputs(), *options.in_memory.names}))
 
 
 def _is_empty(value: object) -> bool:
@@ -107,13 +113,22 @@ def starting(options: Options) -> Options:
     if run and options.command == "distil":
         options = replace(options, teacher_size=run.size)
         return with_frames_of(options, run)
-    if not run or not options.previous or options.command == "train" or options.data or options.images:
+    if not run or not options.previous or options.command == "train" or _has_frames(options):
         return options
     options = replace(options, size=options.size or run.size)
     return with_frames_of(options, run)
 
 
+def _has_frames(options: Options) -> bool:
+    return bool(options.data or options.images or options.in_memory.images)
+
+
 def with_frames_of(options: Options, run: Run) -> Options:
+    if "images" in run.in_memory and not _has_frames(options):
+        raise UsageError(
+            f"{run.folder} was made from frames in memory, and keeps only a sample of them. "
+            "Pass them again in Python, as images=…, or give a folder with --images DIR."
+        )
     return _filled(options, run, ("data", "city", "images", "video_rate"))
 
 
@@ -136,6 +151,7 @@ def check_unchanged(options: Options, run: Run) -> None:
 
 def resuming(options: Options, run: Run) -> Options:
     """What was not given is the run's own. Its minutes became steps once."""
+    check_passed_again(run, options.given)
     names = *_INPUTS, *_FIXED, "video_rate", "accumulate", "tensorboard"
     options = _filled(options, run, [name for name in names if name != "minutes"])
     kept_mask = run.ignore_mask if run.ignore_mask.is_file() and "ignore" not in options.given else None
@@ -161,6 +177,7 @@ def reference_of(run: Run | None) -> str | None:
 def _filled(options: Options, run: Run, names: Sequence[str]) -> Options:
     """Frames may have moved from a city to a plain folder, or back."""
     passed = {"images"} if options.data else {"data", "city"} if options.images else set()
+    passed |= {*options.in_memory.names, *(("data", "city") if options.in_memory.images else ())}
     then = recorded_options(run)
     lacking = [name for name in names if getattr(options, name) is None and name not in passed]
     found: dict[str, Any] = {name: then.get(name) for name in lacking}

@@ -130,7 +130,7 @@ def _baseline(options: Options, model: Model) -> str:
     if options.command == "distil":
         return "its teacher"
     if not model.can_learn:
-        return "the ONNX file" if model.file.is_onnx else "the traced program"
+        return "the ONNX file" if model.file.is_onnx else f"the file {Path(model.file.build).name}"
     return "the starting model" if options.previous else "the source model"
 
 

@@ -62,7 +62,7 @@ class Decoder:
         """The median of a few frames'. Those are kept for `decode`."""
         sample = spread(self.images, _SAMPLE)
         for paths in sample, self.images:
-            for path, frame in zip(paths, _in_parallel(self._read, paths), strict=True):
+            for path, frame in zip(paths, self._each(self._read, paths), strict=True):
                 if frame is not None and len(self._sample) < _SAMPLE:
                     self._sample[path] = frame
             if self._sample:
@@ -118,9 +118,9 @@ class Decoder:
             if (frame := self._sample.pop(path) if path in self._sample else self._read(path)) is None:
                 return None
             small = resize_frame(frame, size, resize) if path in wanted else None
-            return _Frame(path.name, Size.of(frame), small), sha256(path)
+            return _Frame(path.name, Size.of(frame), small), self._hash(path)
 
-        for found in filter(None, track(_in_parallel(load, self.images), "Reading frames", len(self.images))):
+        for found in filter(None, track(self._each(load, self.images), "Reading frames", len(self.images))):
             self._digest.update(found[1].encode())
             yield found[0]
         for video in self.videos:
@@ -138,6 +138,12 @@ class Decoder:
         except InputError as error:
             self._faults[path] = str(error)
             return None
+
+    def _hash(self, path: Path) -> str:
+        return sha256(path)
+
+    def _each(self, load: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
+        return prefetch(load, paths, min(_MOST_WORKERS, hardware.cores()))
 
     def _of_video(self, video: Path, shown: bool = False) -> Iterator[Frame]:
         """Of each picture stream, as far as it can be read."""
@@ -192,7 +198,3 @@ def _check_shapes(decoded: Decoded, is_new: bool) -> None:
             f"The frames differ in shape, from {narrow} to {wide}. All are stretched to {working}, "
             "as the export will stretch them. A run for each shape may do better."
         )
-
-
-def _in_parallel(load: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
-    return prefetch(load, paths, min(_MOST_WORKERS, hardware.cores()))

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from urma.adapt.state.resume import located
+from urma.data.arrays import Arrays
 from urma.data.datasets import City, find_city, find_footage
 from urma.errors import UsageError
 from urma.system.files import StrPath, several
@@ -19,17 +20,18 @@ _LONGEST_NAME = 60
 
 @dataclass(frozen=True)
 class FrameFiles:
-    """The images and videos of some cities, or else of the folders `images`, not read yet."""
+    """The images and videos of some cities or of the folders `images`, or else `arrays`, not read yet."""
 
     paths: list[Path]
     data: StrPath | None
     cities: Sequence[City]
     images: Sequence[StrPath]
+    arrays: Arrays | None = None
 
     @property
     def name(self) -> str:
         names = [city.name for city in self.cities] or [Path(one).resolve().name for one in self.images]
-        whole = "-".join(dict.fromkeys(names))
+        whole = "-".join(dict.fromkeys(names)) if self.arrays is None else "arrays"
         return whole if len(whole) <= _LONGEST_NAME or len(names) == 1 else f"{names[0]}-and-others"
 
     def places(self) -> dict[str, Any]:

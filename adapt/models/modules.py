@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from urma.adapt.compute.random_state import own_random_state
 from urma.adapt.models.checkpoints import Weights, load_weights
 from urma.adapt.models.copying import copied
 from urma.adapt.models.discovery import fitting_arguments
@@ -101,6 +102,7 @@ def _names(classes: Any) -> list[str]:
 def load_network(run: StrPath | None = None, module: None = None) -> nn.Module: ...
 @overload
 def load_network(run: StrPath | None, module: Network) -> Network: ...
+@own_random_state()
 def load_network(run: StrPath | None = None, module: nn.Module | None = None) -> nn.Module:
     """The network that a run hands back, of the user's own class, with no auxiliary decoders.
 
@@ -108,29 +110,28 @@ def load_network(run: StrPath | None = None, module: nn.Module | None = None) ->
     """
     folder = open_run(run).folder
     model = load_model(folder)
-    weights = dict(model.network.state_dict())
-    if module is None and model.file.traced_from:
-        return _rebuilt(model, weights, folder)
+    if module is None and model.file.traced_from and (module := rebuilt(model)) is None:
+        raise InputError(
+            f"{folder} was made from a {model.name} in memory, which urma cannot build again as it was. "
+            "Build one, and pass it to be filled: urma.adapt.load(run, network)"
+        )
     network = bare_network(model).float().eval() if module is None else module
-    load_weights(network, weights, folder)
+    load_weights(network, dict(model.network.state_dict()), folder)
     return network
 
 
 @torch.no_grad()
-def _rebuilt(model: Model, weights: Weights, folder: Path) -> nn.Module:
-    """An instance that takes the weights and gives the scores of the run's graph."""
+def rebuilt(model: Model) -> nn.Module | None:
+    """An instance that takes the weights and gives the scores of a run's graph, if one can be built."""
     assert model.size
-    pixels = trial_pixels(model.size)
+    pixels, weights = trial_pixels(model.size), dict(model.network.state_dict())
     expected, plain = model(pixels), replace(model.file, output=model.file.traced_output)
     for make in _makers(model.file, weights):
         with suppress(Exception, SystemExit), torch.random.fork_rng(devices=[]):
-            load_weights(network := make().float().eval(), weights, folder)
+            load_weights(network := make().float().eval(), weights, model.file.path)
             if Model(plain, copied(network))(pixels).allclose(expected, 1e-4, 1e-4):
                 return network
-    raise InputError(
-        f"{folder} was made from a {model.name} in memory, which urma cannot build again as it was. "
-        "Build one, and pass it to be filled: urma.adapt.load(run, network)"
-    )
+    return None
 
 
 def _makers(file: ModelFile, weights: Weights) -> Iterator[Callable[[], nn.Module]]:

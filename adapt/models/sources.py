@@ -36,7 +36,9 @@ def only_teaches(path: Path) -> bool:
         table = read_toml(file, "model file")
         build, weights = (str(table.get(key, "")).strip() for key in ("build", "weights"))
         draft = ModelFile(file, build, [])
-        return draft.is_program if build else is_onnx(weights) or bool(program_kind(draft.locate(weights)))
+        if build:  # a module's class is built again from its graph
+            return draft.is_program and "traced_from" not in table
+        return is_onnx(weights) or bool(program_kind(draft.locate(weights)))
     return False
 
 

@@ -104,6 +104,12 @@ def model_hashes(model: Model, run: Run | None = None) -> dict[str, str]:
     }
 
 
+def module_hashes(model: Model) -> dict[str, str]:
+    """Arguments describe a module, where another model has a file."""
+    hashes = model_hashes(model)
+    return {"mean, std and head" if name == "model file" else name: hashes[name] for name in hashes}
+
+
 def _model_file_text(name: str, file: ModelFile) -> str:
     """What is hashed of a model file. Stored runs hold the digest, so this text must never change.
 
@@ -170,7 +176,7 @@ def _sizes(paths: Sequence[Path]) -> dict[str, int]:
 def _named(paths: Sequence[Path]) -> dict[str, Path]:
     """By their names below the folder that holds them all."""
     whole = [path.absolute() for path in paths]
-    top = os.path.commonpath([path.parent for path in whole])
+    top = os.path.commonpath([path.parent for path in whole] or ["."])
     return {path.relative_to(top).as_posix(): path for path in whole}
 
 

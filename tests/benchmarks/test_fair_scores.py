@@ -51,8 +51,8 @@ def test_pairs_of_arrays_are_scored_by_class_index_with_dice_beside_iou(run, ben
     assert row["iou"] == {"road": 50, "sky": 50, "car": None}
     assert [*row["dice"].values(), row["mean_dice"]] == pytest.approx([200 / 3, 200 / 3, None, 200 / 3])
     assert "66.7" in report.page("arrays").read_text()
-    with pytest.raises(UsageError, match=r"frame of pairs\[0\] is float64"):
-        bench(run, pairs=[(np.zeros((16, 16, 3)), scene(0))])
+    with pytest.raises(UsageError, match=r"frame of pairs\[0\] runs from -1 to -1, so it looks normalised"):
+        bench(run, pairs=[(-np.ones((16, 16, 3)), scene(0))])
 
 
 def test_a_gate_of_one_or_less_is_a_fraction(run, bench):

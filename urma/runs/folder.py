@@ -14,6 +14,7 @@ from typing import Any
 from urma.data.datasets import find_frames
 from urma.data.images import Size, parse_size
 from urma.errors import InputError
+from urma.runs.display import RecordedVerdict, run_html, run_line
 from urma.runs.locks import LOCK
 from urma.runs.migrations import is_old_draft, upgraded_record
 from urma.system import hardware
@@ -35,6 +36,24 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return run_line(self.folder, self.record)
+
+    def _repr_html_(self) -> str:
+        return run_html(self.folder, self.record)
+
+    @property
+    def verdict(self) -> RecordedVerdict | None:
+        """What the guard says of the result, with its `outcome` and its `text`."""
+        return RecordedVerdict(found) if (found := self.record.get("verdict")) else None
+
+    @property
+    def in_memory(self) -> list[str]:
+        """Which of model, student and images came from Python, and have no path."""
+        return self.record.get("in_memory", [])
 
     @property
     def size(self) -> Size:
@@ -217,6 +236,11 @@ def find_resumable(out: StrPath | None, command: str) -> Run | None:
 
 
 def resume_command(run: Run, *options: object) -> str:
+    """`options` are flags, each before its value. What came from Python can only be passed there."""
+    if run.in_memory:
+        more = [f"{str(flag)[2:]}={value}" for flag, value in zip(options[::2], options[1::2], strict=True)]
+        arguments = [*(f"{name}=…" for name in run.in_memory), f"out={str(run)!r}", "resume=True", *more]
+        return f"{run.record['command']}({', '.join(arguments)})"
     return command_line("urma", run.record["command"], "--resume", "--out", run.folder, *options)
 
 

@@ -10,12 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from urma.system import notebook
 from urma.system.text import printable
 
 T = TypeVar("T")
 
 LINE_SECONDS = 60
 _SETTLING_SECONDS = 5  # before which a stage's pace says little
+_REDRAW_SECONDS = 0.5
 
 
 class PlainConsole(Console):
@@ -44,6 +46,8 @@ def _as_printable(record: logging.LogRecord) -> bool:
 log = logging.getLogger("urma")
 log.addFilter(_as_printable)  # for a program that shows the log in its own way
 console = PlainConsole(stderr=True)
+if console.is_jupyter:
+    notebook.show_log(log)
 
 
 def track(items: Iterable[T], description: str, total: int | None = None, done: int = 0) -> Iterator[T]:
@@ -53,6 +57,9 @@ def track(items: Iterable[T], description: str, total: int | None = None, done: 
     """
     if total is None and isinstance(items, Sized):
         total = len(items)
+    if console.is_jupyter:
+        yield from _in_notebook(items, description, total, done)
+        return
     if not sys.stderr.isatty() or console.is_dumb_terminal:
         yield from _stages.track(items, description, total, done)
         return
@@ -60,6 +67,23 @@ def track(items: Iterable[T], description: str, total: int | None = None, done: 
     columns = text, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress:
         yield from progress.track(items, total=total, completed=done, description=printable(description))
+
+
+def _in_notebook(items: Iterable[T], description: str, total: int | None, done: int) -> Iterator[T]:
+    """rich's own bar would need ipywidgets there. The bar of a long stage stays, with the time it took."""
+    bar, taken = notebook.Bar(description, total, done), 0
+    began = drawn = monotonic()
+    try:
+        for taken, item in enumerate(items, 1):
+            yield item
+            if (now := monotonic()) - drawn >= _REDRAW_SECONDS:
+                drawn, left = now, (total or 0) - done - taken
+                bar.show(done + taken, f", {duration(left * (now - began) / taken)} left" * (left > 0))
+    finally:
+        if (spent := monotonic() - began) < _SETTLING_SECONDS:
+            bar.hide()
+        else:
+            bar.show(done + taken, f", in {duration(spent)}")
 
 
 def duration(seconds: float) -> str:

@@ -109,7 +109,7 @@ def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, obj
     if run and "weights" in run.record["hashes"]:
         kept = Run(run.teacher_folder, run.record) if run.product == "student" else run
     if (held := options.in_memory).model is not None:
-        return described(held.model, held.keys, kept and read_model_file(kept.model_file)), {}, {}
+        return described(held.model, held.keys, read_model_file(kept.model_file) if kept else None), {}, {}
     if kept and not options.given & {"model", "family", "classes"}:
         return _ready(load_model(kept.model_file), options), {"weights": sha256(kept.source_weights)}, {}
     assert options.model is not None
@@ -144,7 +144,7 @@ def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:
     if "images" in shared or {"data", "city"} <= shared:
         return True
     folders = [Path(each) for each in several(then.get("images"))]
-    if all(any(map(path.resolve().is_relative_to, folders)) for path in files.paths):
+    if files.paths and all(any(map(path.resolve().is_relative_to, folders)) for path in files.paths):
         return True
     if not run.sample_folder.is_dir():
         return False

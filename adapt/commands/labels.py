@@ -18,6 +18,7 @@ from urma.data.annotations.archives import as_given
 from urma.data.annotations.names import RENAMED
 from urma.data.annotations.picks import find_picks
 from urma.data.annotations.reading import refuse_mismatched
+from urma.data.arrays import frame_digest, labelled_pairs
 from urma.data.datasets import find_city
 from urma.data.folders import is_image
 from urma.data.images import Frame, Size, read_frame
@@ -38,6 +39,7 @@ def find_labels(options: Options, inputs: Inputs) -> tuple[Labelled | None, str 
         return Labelled(kept), options.resumed.record["hashes"]["labels"]
     runs = lineage(options.model)
     given = _read_all(list(map(Path, several(options.labels))), options.label_format or "auto", inputs, runs)
+    given += [_of_pairs(pairs, inputs)] if (pairs := options.in_memory.labels) is not None else []
     examples, every = kept or _merged(given, runs, inputs), [each for one in given for each in one]
     return Labelled(examples) if examples else None, digest_of(every) if every else None
 
@@ -75,6 +77,22 @@ def _read(
     if blank:
         log.warning(f"Left out {len(blank)} labels that lie wholly where --ignore is white: {listing(blank)}")
     return [each for each in examples if each.coverage]
+
+
+def _of_pairs(pairs: object, inputs: Inputs) -> list[Example]:
+    """A frame that is among the run's own arrays has its name there."""
+    arrays, frames, examples = inputs.files.arrays, inputs.frames, list[Example]()
+    names = {digest: arrays.name(number) for number, digest in arrays.digests.items()} if arrays else {}
+    for frame, labels in labelled_pairs(pairs, len(inputs.model.classes)):
+        check_count(len(examples) + 1)
+        digest = frame_digest(frame)
+        examples.append(Example(names.get(digest, digest[:12]), frame, labels).suiting(frames))
+    places = [f"labels[{number}]" for number in range(len(examples))]
+    if not (covered := [each for each in examples if each.coverage]):
+        raise InputError("`labels` has no labelled pixel that is not ignored. Give (frame, mask) pairs.")
+    thumbnails = [thumbnail(each.frame, frames) for each in examples]
+    ScoredSplit.beside(inputs.files).refuse_copies(places, thumbnails, frames)
+    return covered
 
 
 def _example(found: LabelledFrame, names: dict[Path, str], like: FrameStore) -> Example:

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, groupby
 from pathlib import Path
 
 from urma.adapt.data.files import distinct_names
+from urma.data.arrays import Arrays
 from urma.data.datasets import City
 from urma.data.folders import is_video, subfolder
 from urma.data.images import Frame, read_frame
@@ -25,6 +27,7 @@ class Candidate:
     name: str  # of its file in DIR/images
     path: Path
     milliseconds: int | None = None  # into a video
+    in_memory: Callable[[], Frame] | None = None  # reads a frame that has no file, whose `path` is a name
 
     @property
     def stem(self) -> str:
@@ -61,7 +64,7 @@ def renamed(chosen: Sequence[Candidate], taken: Iterable[str]) -> list[Candidate
     used, found = set(earlier), []
     for each in chosen:
         stem = each.stem
-        if stem.casefold() in earlier and stem.startswith(each.path.stem):
+        if stem.casefold() in earlier and stem.startswith(each.path.stem) and not each.in_memory:
             stem = f"{each.path.absolute().parent.name}-{stem}"
         stem = re.sub(r"[\x00-\x1f\\]", "_", stem).strip()[-200:]  # a list of stems has one on each line
         stems = (f"{stem}-{number}" if number else stem for number in count())
@@ -88,11 +91,17 @@ def sample(paths: Sequence[Path], rate: float) -> Iterator[tuple[Candidate, Fram
             log.warning(f"Skipped: {error}")
 
 
+def sample_arrays(arrays: Arrays) -> Iterator[tuple[Candidate, Frame]]:
+    for number in spread(range(len(arrays)), MOST):
+        name, read = arrays.name(number), partial(arrays.read, number)
+        yield Candidate(name, Path(name), in_memory=read), read()
+
+
 def read(candidates: Sequence[Candidate], rate: float) -> Iterator[Frame]:
     """Their frames at full size. They must be in the order that `sample` gave, so a video is read once."""
     for path, group in groupby(candidates, lambda candidate: candidate.path):
         if not is_video(path):
-            yield read_frame(path)
+            yield held() if (held := next(group).in_memory) else read_frame(path)
             continue
         moments = _moments(path, rate)
         for candidate in group:

@@ -52,7 +52,7 @@ def earlier_picks(folder: Path) -> list[Pick]:
     return []
 
 
-def add_round(folder: Path, run: Run, classes: Classes, drafts: Iterable[Draft]) -> Picked:
+def add_round(folder: Path, run: Run | None, classes: Classes, drafts: Iterable[Draft]) -> Picked:
     """The record gains the round last, so a call that was cut short is simply made again."""
     rounds = read_record(folder)["rounds"] if earlier_picks(folder) else []
     _write_record(folder, rounds)
@@ -74,15 +74,16 @@ def add_round(folder: Path, run: Run, classes: Classes, drafts: Iterable[Draft])
                 write_sheet()
     if tiles:
         write_sheet()
-    rounds.append({"run": str(run.folder.resolve()), "frames": frames})
-    _keep_in_run(run, folder, rounds)
+    rounds.append({"run": str(run.folder.resolve()) if run else "", "frames": frames})
+    if run:
+        _keep_in_run(run, folder, rounds)
     _write_record(folder, rounds)
     return picked
 
 
 def _write_frame(folder: Path, draft: Draft) -> Path:
     path = folder / draft.candidate.name
-    if draft.candidate.milliseconds is None:
+    if draft.candidate.milliseconds is None and not draft.candidate.in_memory:
         return write_bare(path, draft.frame, draft.candidate.path)
     write_image(path, draft.frame)
     return path
@@ -91,7 +92,7 @@ def _write_frame(folder: Path, draft: Draft) -> Path:
 def _entry(image: Path, draft: Draft, classes: Classes) -> dict[str, object]:
     return {
         "name": image.name,
-        "source": str(draft.candidate.path.absolute()),
+        "source": str(draft.candidate.path if draft.candidate.in_memory else draft.candidate.path.absolute()),
         "milliseconds": draft.candidate.milliseconds,
         "frame_hash": pixel_hash(draft.frame),
         "draft_hash": draft_hash(draft.labels, classes),

@@ -15,7 +15,7 @@ from urma.adapt.picks.folder import earlier_picks
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
 from urma.data.annotations.drafts import pixel_hash
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import Frame, Labels, read_frame
+from urma.data.images import Frame, Labels, Size, read_frame
 from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.runs.folder import Run
@@ -36,22 +36,25 @@ class Pool:
     frames: list[Candidate]
     likeness: Likeness
 
-    def choose(self, count: int, run: Run, model: Predictor) -> list[int]:
-        among, content = self.content(count, run, model)
+    def choose(self, count: int, run: Run | None, model: Predictor, size: Size | None = None) -> list[int]:
+        among, content = self.content(count, run, model, size)
         return choose(self.likeness, among, count, content)
 
-    def content(self, count: int, run: Run, model: Predictor) -> tuple[list[int], Matrix]:
-        """Frames to choose among, and each class's share of each."""
-        numbers = _pseudo_labelled(run, self.footage)
+    def content(
+        self, count: int, run: Run | None, model: Predictor, size: Size | None = None
+    ) -> tuple[list[int], Matrix]:
+        """Frames to choose among, and each class's share of each. `size` is by default the model's."""
+        numbers, size = _pseudo_labelled(run, self.footage) if run else {}, size or model.model.size
+        assert size
         free, wanted = self.likeness.open(), _CHOICE * count
         among = [each for each in free if self.frames[each].path in numbers]
         are_many = len(among) >= min(_SHORTLIST, _MOST_OF * len(free))
-        if are_many and len(choose(self.likeness, among, wanted)) == wanted:
+        if run and are_many and len(choose(self.likeness, among, wanted)) == wanted:
             masks = (read_frame(run.pseudo_label(numbers[self.frames[each].path]))[..., 0] for each in among)
         else:
             among = sorted(choose(self.likeness, free, max(_SHORTLIST, wanted)))
             frames = candidates.read([self.frames[each] for each in among], self.video_rate)
-            masks = (model.segment(frame, run.size) for frame in track(frames, "Labelling", len(among)))
+            masks = (model.segment(frame, size) for frame in track(frames, "Labelling", len(among)))
         return among, np.array([self._shares(mask, len(model.model.classes)) for mask in masks], np.float32)
 
     def _shares(self, labels: Labels, classes: int) -> Matrix:
@@ -71,8 +74,13 @@ def survey(
 
     Frames are known by their pictures, since other cameras use the same names.
     """
-    paths, home = candidates.without_test_frames(footage.paths, footage.cities), folder.absolute()
-    paths = [path for path in paths if not path.absolute().is_relative_to(home)]
+    if footage.arrays:
+        sample = candidates.sample_arrays(footage.arrays)
+    else:
+        paths, home = candidates.without_test_frames(footage.paths, footage.cities), folder.absolute()
+        sample = candidates.sample(
+            [path for path in paths if not path.absolute().is_relative_to(home)], video_rate
+        )
     taken, gone = list(map(thumbnail, labelled)), defaultdict(set)
     for pick in earlier_picks(folder):
         try:
@@ -80,7 +88,7 @@ def survey(
         except InputError:
             gone[pick.source.name, pick.milliseconds].add(pick.frame_hash)
     frames, fresh = [], list[Matrix]()
-    for candidate, frame in track(candidates.sample(paths, video_rate), "Looking at frames"):
+    for candidate, frame in track(sample, "Looking at frames"):
         hashes = gone.get((candidate.path.name, candidate.milliseconds))
         if hashes and hashes & {None, pixel_hash(frame)}:
             taken.append(thumbnail(frame))

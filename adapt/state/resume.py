@@ -176,7 +176,7 @@ def _sizes(paths: Sequence[Path]) -> dict[str, int]:
 def _named(paths: Sequence[Path]) -> dict[str, Path]:
     """By their names below the folder that holds them all."""
     whole = [path.absolute() for path in paths]
-    top = os.path.commonpath([path.parent for path in whole] or ["."])
+    top = os.path.commonpath([path.parent for path in whole] or [Path()])
     return {path.relative_to(top).as_posix(): path for path in whole}
 
 

@@ -1,7 +1,7 @@
 """Frames and labels in memory: NumPy arrays, PIL images and tensors, in a list or a Dataset."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from urma.data.classes import IGNORE
-from urma.data.images import MAX_PIXELS, Frame, Labels
+from urma.data.images import MAX_PIXELS, Frame, Labels, Size
 from urma.errors import InputError, UsageError, first_line, listing
 
 MOST_HELD = 4 * 2**30  # bytes of frames from an iterable that has no index
@@ -101,6 +101,22 @@ def as_pair(pair: Any, where: str) -> tuple[Frame, Labels]:
             f"{IGNORE} for pixels to ignore."
         )
     return frame, labels.astype(np.uint8)
+
+
+def labelled_pairs(pairs: Any, classes: int) -> Iterator[tuple[Frame, Labels]]:
+    """What was passed as `labels`, if anything, for a model with so many classes."""
+    for number, pair in enumerate(() if pairs is None else each_of(pairs)):
+        frame, labels = as_pair(pair, where := f"labels[{number}]")
+        if frame.shape[:2] != labels.shape:
+            raise UsageError(
+                f"The mask of {where} is {Size.of(labels)}, and its frame is {Size.of(frame)}. Give one size."
+            )
+        if (highest := labels[labels != IGNORE].max(initial=0)) >= classes:
+            raise UsageError(
+                f"{where} has the value {highest}, but the model has {classes} classes. Give class indices "
+                f"from 0, and {IGNORE} where a pixel has no label."
+            )
+        yield frame, labels
 
 
 def each_of(items: Any) -> Iterable[Any]:

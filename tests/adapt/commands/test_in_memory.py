@@ -165,7 +165,7 @@ class Branching(Net):
     [
         (Branching, FED, "cannot trace Branching"),
         (Net, {"classes": NAMES}, "pass mean and std"),
-        (Net, FED | {"classes": NAMES[:1] + ["a", "b", "c", "d"]}, "scores 3 classes"),
+        (Net, FED | {"classes": list("abcde")}, "scores 3 classes"),
         (Net, FED | {"labels": [(FRAMES[0], PAIRS[0][1] + 1)]}, r"labels\[0\] has the value 3"),
         (Net, FED | {"labels": [(FRAMES[0], PAIRS[0][1].T)]}, r"labels\[0\] is 48x64"),
         (nn.Identity, FED | {"city": "rome"}, "either images"),

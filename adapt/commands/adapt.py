@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from urma.adapt.commands.distil import plan_replacement
 from urma.adapt.commands.in_memory import Keywords, set_apart
 from urma.adapt.commands.inputs import Inputs, read_inputs
-from urma.adapt.commands.labels import find_labels
+from urma.adapt.commands.labels import find_labels, uses_labels
 from urma.adapt.commands.lifecycle import execute
 from urma.adapt.commands.options import Options, options_of, recorded_settings, reference_of
 from urma.adapt.commands.plan import Plan, start_preflight
@@ -108,7 +108,7 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
         _check_suits(source, method, settings, options.steps)
         settings = _inherited(settings, options, inputs)
     preflight = start_preflight(options, options.model or source, frames.size)
-    learns = options.has_labels or (settings.loss.label_weight and settings.length.most_steps)
+    learns = options.has_labels or uses_labels(settings)
     labels = find_labels(options, inputs) if learns else (None, None)
     settings = with_labels(settings, options, labels[0])
     steps = settings.default_steps(inputs.decoded.frame_count)

@@ -13,6 +13,7 @@ from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Example, Labelled, digest_of, kept_examples
 from urma.adapt.data.merging import Merged, check_count
 from urma.adapt.data.scored_split import ScoredSplit
+from urma.adapt.settings import Settings
 from urma.data.annotations import LabelledFrame, read_annotations
 from urma.data.annotations.archives import as_given
 from urma.data.annotations.names import RENAMED
@@ -30,6 +31,10 @@ from urma.system.prefetch import prefetch
 from urma.system.progress import log, track
 
 _OTHER_SHAPE = 0.5  # of the aspect ratio, as between portrait and landscape
+
+
+def uses_labels(settings: Settings) -> bool:
+    return bool(settings.loss.label_weight and settings.length.most_steps)
 
 
 def find_labels(options: Options, inputs: Inputs) -> tuple[Labelled | None, str | None]:

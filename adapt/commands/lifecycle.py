@@ -7,13 +7,14 @@ from pathlib import Path
 
 import torch
 
+from urma.adapt.commands.labels import uses_labels
 from urma.adapt.commands.options import Options, check_unchanged, resuming, starting
 from urma.adapt.commands.pipeline import run_pipeline
 from urma.adapt.commands.plan import Plan
 from urma.adapt.compute import distributed
 from urma.adapt.compute.random_state import own_random_state
 from urma.adapt.data.frames import FrameStore
-from urma.adapt.data.labelled import keep_examples
+from urma.adapt.data.labelled import hand_on, keep_examples
 from urma.adapt.models.checkpoints import write_weights
 from urma.adapt.models.kept_modules import check_kept
 from urma.adapt.models.model import Model, keep_model
@@ -110,6 +111,8 @@ def _keep_files(plan: Plan, run: Run) -> str | None:
         return None
     if teaching.labelled:
         keep_examples(teaching.labelled.examples, run.label_folder)
+    elif plan.options.previous and not uses_labels(plan.student.settings):
+        hand_on(plan.options.previous.label_folder, run.label_folder)
     home = run if run.product == "adapted" else Run(run.teacher_folder, {"size": str(teaching.frames.size)})
     if not digest:
         keep_first_source(run)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from urma.adapt.commands.inputs import Inputs
+from urma.adapt.commands.labels import uses_labels
 from urma.adapt.commands.minutes import steps_in
 from urma.adapt.commands.options import Options
 from urma.adapt.commands.plan import Plan, Teaching, compute_for
@@ -58,7 +59,7 @@ def with_labels(settings: Settings, options: Options, labelled: Labelled | None)
     """A new run's settings. True labels say more than the guard's signs, so it rates fewer checkpoints."""
     if not labelled or options.resumed:
         return settings
-    if not (settings.loss.label_weight and settings.length.most_steps):
+    if not uses_labels(settings):
         raise UsageError("This method learns from no labels. Leave out --labels, or else --method.")
     return settings.changed({"checks": 1}).changed(options.settings)
 

@@ -114,6 +114,12 @@ def keep_examples(examples: Sequence[Example], folder: Path) -> None:
     write_json(folder / "frames.json", {"format": FORMAT, "frames": frames})
 
 
+def hand_on(source: Path, target: Path) -> None:
+    """A run whose method uses no labels still keeps an earlier run's, for the next run and for bench."""
+    if examples := list(kept_examples(source)):
+        keep_examples(examples, target)
+
+
 def kept_examples(folder: Path) -> Iterator[Example]:
     """None where the folder holds no whole copy."""
     if not (path := folder / "frames.json").is_file():

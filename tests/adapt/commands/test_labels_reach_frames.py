@@ -302,3 +302,10 @@ def test_learnt_frames_neither_validate_nor_measure(go_on, model_file, city, tmp
     trained = train(model=model_file, **city, steps=1, device="cpu", out=tmp_path / "trained")
     verdict = go_on(trained, **city, labels=city["data"] / "tinytown/labels/train").record["verdict"]
     assert "No gain is measured" in verdict["text"]
+
+
+def test_labels_outlast_a_run_whose_method_uses_none(go_on, tmp_path, away):
+    one = go_on(labels=masks(away, FRONT, range(3)), out="one")
+    between = adapt(one, method="bn", judge="none", out=tmp_path / "between")
+    shutil.rmtree(one)
+    assert_taught(go_on(between), FRONT, range(3))

@@ -9,12 +9,12 @@ from urma.adapt.commands.in_memory import InMemory, check_passed_again
 from urma.adapt.guard.checks import Watcher
 from urma.adapt.models.sources import is_run
 from urma.adapt.settings import DEFAULT_METHOD, DINOV2, MAX_STEPS, PRESETS, Settings, check_number
-from urma.adapt.state.resume import check_options, recorded_options
+from urma.adapt.state.resume import check_options, recorded_options, same_names
 from urma.data.images import Size, SizeLike
 from urma.errors import UsageError, suggestion
 from urma.runs.folder import Run, open_run
 from urma.runs.lineage import continued
-from urma.system.files import StrPath
+from urma.system.files import StrPath, several
 
 # A run knows its inputs by their bytes, so they may move. The fixed options must stay as they were.
 _INPUTS = "model", "family", "classes", "student", "data", "city", "images", "ignore", "labels", "validation"
@@ -156,6 +156,10 @@ def resuming(options: Options, run: Run) -> Options:
     options = _filled(options, run, [name for name in names if name != "minutes"])
     kept_mask = run.ignore_mask if run.ignore_mask.is_file() and "ignore" not in options.given else None
     changed = {"ignore": kept_mask or options.ignore, "steps": run.record["steps"], "minutes": None}
+    if run.record.get("labels_from_copy") and same_names(
+        several(run.record["labels"]), several(options.labels)
+    ):
+        changed["given"] = options.given - {"labels"}
     return replace(options, **changed, resumed=run, previous=continued(run))
 
 

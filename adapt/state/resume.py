@@ -48,11 +48,11 @@ def check_options(run: Run, given: Mapping[str, Any]) -> None:
 def is_done(run: Run, given: Mapping[str, StrPath | Sequence[StrPath] | None]) -> bool:
     """Whether the run has finished, and the inputs' names show them to be its own, with none read."""
     return run.record["finished"] and all(
-        _same_names(several(run.record.get(name)), several(value)) for name, value in _known(given).items()
+        same_names(several(run.record.get(name)), several(value)) for name, value in _known(given).items()
     )
 
 
-def _same_names(recorded: list[str], given: list[StrPath]) -> bool:
+def same_names(recorded: list[str], given: list[StrPath]) -> bool:
     folded = {os.fspath(one).casefold() for one in given}
     return {one.casefold() for one in recorded} == folded or set(recorded) == set(map(located, given))
 

@@ -13,10 +13,12 @@ import signal
 import socket
 import sys
 import uuid
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
 from support.offline import check_exports_in_process, drop_default_judge
+from urma.errors import InputError
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -67,9 +69,10 @@ def run(line, at=None, limits=None):
     return Process(line, at, limits).wait()
 
 
-def run_two(line, at=(None, None)):
+def run_two(line, at=(None, None), **environment):
     """Two processes, with the variables that torchrun would set."""
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), **LOOPBACK}
+    shared |= environment
     processes = [Process(line, at[rank], None, shared | {"RANK": str(rank)}) for rank in (0, 1)]
     return [process.wait() for process in processes]
 
@@ -104,6 +107,9 @@ def _command(words, folder, notes, at, limits, environment):
         os.dup2(said, stream)
     # The export check is tested elsewhere.
     urma.export.check_exportable = urma.export.preflight.check_model = lambda *_, **__: None
+    if refusal := environment.get("LATE_REFUSAL"):  # as from a check that runs beside the work
+        (answer := Future()).set_exception(InputError(refusal))
+        urma.cli.preflight._check = lambda *_, **__: answer
     devices._LARGEST_BATCH = 4  # so that a few frames make several batches
     devices._bf16_pays = lambda: False  # a timing, so two runs might not agree
     trained, step, seen = [], Student.step, []

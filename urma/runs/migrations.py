@@ -21,7 +21,10 @@ def upgraded_record(record: Record) -> Record:
     renamed = {"crop": "crop_size"} if record.get("command") == "train" else {}
     kept = {renamed.get(name, name): value for name, value in settings.items() if name not in _CONSTANT_NOW}
     retired = {name: settings[name] for name in _CONSTANT_NOW if name in settings}
-    return record | {"settings": kept} | ({"retired_settings": retired} if retired else {})
+    added: Record = {"retired_settings": retired} if retired else {}
+    if record.get("resume_format") == 1 and record.get("labels") and not record.get("finished"):
+        added["labels_from_copy"] = True  # its hash is of their pixels, and undrawn ones read otherwise now
+    return record | {"settings": kept} | added
 
 
 def recorded_weights_hash(record: Record, today: str, unflushed: str | None) -> str:

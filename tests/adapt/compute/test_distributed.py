@@ -120,6 +120,12 @@ def test_a_batch_that_cannot_be_split_is_refused():
         assert (ended.status, "Pass a --batch of 2 or more" in ended.said) == (2, True)
 
 
+def test_a_check_beside_the_work_refuses_both_and_leaves_no_run():
+    for ended in run_two(f"{ADAPT} --method urma --steps 2 --out run", LATE_REFUSAL="It cannot be exported."):
+        assert (ended.status, "It cannot be exported." in ended.said) == (1, True)
+    assert not Path("run").exists()
+
+
 def test_torchrun_starts_the_command():
     torchrun = f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
     command = [sys.executable, *f"-m {torchrun} -m urma.cli {TRAIN} --steps 3".split()]

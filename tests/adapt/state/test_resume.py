@@ -29,6 +29,7 @@ from urma.adapt.state.signals import DivergedError
 from urma.adapt.training.student import Student
 from urma.cli import main
 from urma.data.images import read_frame
+from urma.runs.folder import read_run
 from urma.runs.locks import holding
 
 STATE = Path("run/resume/state.pt")
@@ -219,6 +220,21 @@ def test_subnormal_weights_load_as_zero_and_a_run_that_hashed_them_resumes(stopp
         patch.setattr("urma.adapt.models.model.flush_tiny_weights", lambda network: None)
         stopped()
     assert start(resume=True).record["finished"]
+
+
+@pytest.mark.parametrize("resume_format", [1, 2])
+def test_labels_that_the_last_release_read_otherwise_are_taken_from_the_runs_copy(stopped, resume_format):
+    shutil.copytree("data/tinytown/labels/train", "few")
+    whole = start(labels="few", out="whole")
+    stopped(labels="few", at=3)
+    read_run(Path("run")).update(resume_format=resume_format)
+    swap(Path("few/000.png"), Path("few/001.png"))
+    if resume_format == 2:
+        with pytest.raises(InputError, match="labels: hash"):
+            start(labels="few", resume=True)
+        return
+    stopped(labels="few", resume=True, at=3)  # as a scheduler repeats the command
+    assert weights(start(labels="few", resume=True)) == weights(whole)
 
 
 def rewrite(name, old, new):

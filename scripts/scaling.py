@@ -1,6 +1,6 @@
 """How adaptation's memory, processor time and disk grow with the number of frames.
 
-python -m scripts.scaling --out FILE.json
+python -m scripts.scaling --out FILE.json    (on Linux)
 """
 
 import multiprocessing
@@ -71,11 +71,12 @@ def _frames(count: int, size: Size) -> Path:
 
 
 def _measure(model: Path, images: Path, count: int) -> dict[str, Any]:
-    out, peak = Path(tempfile.mkdtemp(dir=".")).absolute(), 0
+    out, peak = Path(tempfile.mkdtemp(dir=".")).resolve(), 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        worker = pool.submit(os.getpid).result()
         running = pool.submit(_adapt, model, images, out, count // FRAMES_PER_STEP)
         while wait([running], 0.5).not_done:
-            peak = max(peak, _disk(out))
+            peak = max(peak, _disk(out) + unnamed_bytes(worker, out))
     row = running.result() | {"pseudo_labelled": len(list(out.glob("pseudo-labels/*.png")))}
     if row["pseudo_labelled"] + row["held_out"] != count:
         raise CheckError(
@@ -86,8 +87,6 @@ def _measure(model: Path, images: Path, count: int) -> dict[str, Any]:
 
 def _adapt(model: Path, images: Path, out: Path, steps: int) -> dict[str, Any]:
     """Processor time, because other load on the core does not count in it."""
-    import torch._dynamo  # noqa: F401, which the first optimiser would otherwise load, in the time measured
-
     start = time.process_time()
     record = adapt(model, images=images, out=out, steps=steps, device="cpu", **SETTINGS).record
     return {
@@ -106,6 +105,16 @@ def _disk(folder: Path) -> int:
         for name in names:
             with suppress(FileNotFoundError):  # the run is at work
                 total += Path(parent, name).stat().st_size
+    return total
+
+
+def unnamed_bytes(process: int, folder: Path) -> int:
+    """Of the files in `folder` that the process holds open with no name, as the stores do. Linux tells."""
+    total = 0
+    for link in Path(f"/proc/{process}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if link.readlink().is_relative_to(folder) and not (found := link.stat()).st_nlink:
+                total += found.st_size
     return total
 
 

@@ -12,12 +12,12 @@ import click
 import torch
 
 from urma.adapt.compute.devices import Compute
+from urma.adapt.data.targets import Targets
 from urma.adapt.inference.predictor import pick_compute
 from urma.adapt.models.dry_run import fit
 from urma.adapt.models.model import Model, as_pixels, load_model, resized
 from urma.adapt.settings import check_number, settings_for
 from urma.adapt.training.auxiliary_decoders import Outputs
-from urma.adapt.training.optimiser import Batch
 from urma.adapt.training.student import Student
 from urma.data.datasets import find_frames
 from urma.data.images import SizeLike, parse_size, read_frame, resize_frame
@@ -66,25 +66,25 @@ def step_speed(model: StrPath, images: StrPath, size: SizeLike, steps: int = STE
     check_number("steps", steps, 1, 10_000)
     size, paths, source = parse_size(size), find_frames(Path(images)), load_model(model)
     fit(source, size)
-    frames = [read_frame(path) for path in (paths * _PAPER.crops.batch)[: _PAPER.crops.batch]]
+    frames = [read_frame(path) for path in (paths * _PAPER.cropping.batch)[: _PAPER.cropping.batch]]
     pixels = as_pixels([resize_frame(frame, size, source.resize) for frame in frames])
     with torch.no_grad():
-        labels = source(pixels.contiguous()).argmax(1)
+        targets, rate = Targets.unpack(source(pixels.contiguous()).argmax(1, keepdim=True)), torch.ones(())
     chosen = variants(pick_compute(source, size, _CPU))
     students = [make_student(source, variant) for variant in chosen]
     seconds: list[list[float]] = [[] for _ in chosen]
     for _ in range(WARM_UP_STEPS + steps):
         for student, taken in zip(students, seconds, strict=True):
-            batch = Batch(student.compute.put(pixels), labels)
+            batch = student.compute.put(pixels)
             start = perf_counter()
-            student.step(batch)
+            student.step(batch, targets, rate)
             taken.append(perf_counter() - start)
     medians = [statistics.median(taken[WARM_UP_STEPS:]) for taken in seconds]
     return {
         "format": FORMAT,
         "model": source.name,
         "size": str(size),
-        "batch": _PAPER.crops.batch,
+        "batch": _PAPER.cropping.batch,
         "decoders": _PAPER.loss.decoders,
         "ratio": medians[0] / medians[-1],
         "rows": [

@@ -168,6 +168,7 @@ def test_bad_input_gets_one_message_and_harms_no_run(urma, line, status, message
 )
 def test_weights_that_do_not_fit_get_one_message_and_harm_no_run(urma, weights, line):
     (path,) = Path().glob(weights)
+    shutil.rmtree(path.with_name("export"), ignore_errors=True)  # which is of other weights from now on
     save_file({"network.another.weight": torch.zeros(2)}, path)
     before, result = runs(), urma(line)
     assert result.status == 1

@@ -6,13 +6,12 @@ python -m scripts.adapt_speed --model MODEL --images DIR --out FILE.json [--besi
 import json
 import os
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from time import perf_counter
@@ -117,7 +116,7 @@ class Stopwatch:
 
 
 def phased(notes: str, *words: str) -> None:
-    """The command as a user runs it. torch is imported where it would be, once the export check has started."""
+    """The command as a user runs it. torch is imported as late, once the export check has started."""
     from urma.cli import main, preflight
 
     stopwatch = Stopwatch()
@@ -137,44 +136,55 @@ def phased(notes: str, *words: str) -> None:
 
 
 def host_share(model: str, images: str, record: dict[str, Any], size: str, out: Path) -> dict[str, Any]:
-    """From a run at a size so small that little arithmetic is left, but for the optimiser's.
+    """From a run at a tiny size, whose steps are taken with all that lies between them.
 
-    Its first steps are traced, with all between them. The next are timed. The last skip the step itself, as
-    replaying a graph does, which leaves drawing crops, gathering frames and keeping count.
+    The first are traced. The next are timed, on a CPU less the time inside torch's operators. The last skip
+    the step itself, as replaying a graph does, which leaves drawing crops and gathering their frames.
     """
     import torch
 
     from urma.adapt import adapt
-    from urma.adapt.compute.graphs import Step, Trace
+    from urma.adapt.compute.graphs import Trace
 
-    device, starts, results = record["compute"]["device"], list[float](), list[torch.Tensor]()
-    trace, tracing = Trace(torch.device(device)), ExitStack()
+    device, spent = torch.device(record["compute"]["device"]), {}
+    trace, profile = Trace(device), torch.autograd.profiler.profile(device.type == "cpu")  # type: ignore[no-untyped-call]
 
-    def watched(step: Step, _compute: object) -> Step:
-        def call(*inputs: torch.Tensor) -> torch.Tensor:
-            if len(starts) == 1:
-                tracing.enter_context(_tracing(trace))
-            elif len(starts) == 1 + TRACED:
-                tracing.close()
-            starts.append(perf_counter())
-            if len(starts) <= 1 + TRACED + EAGER:
-                results.append(step(*inputs))
-            return results[-1]
+    def stages() -> Generator[bool, None, None]:
+        """For each step, whether it is taken."""
+        yield True
+        with _tracing(trace):
+            yield from [True] * TRACED
+        with profile:
+            start = perf_counter()
+            yield from [True] * EAGER
+            spent["eager"] = perf_counter() - start
+        start = perf_counter()
+        yield from [False] * REPLAYED
+        spent["replayed"] = perf_counter() - start
+        yield False
 
-        return call
+    def call(step: Callable[..., object], *inputs: object) -> object:
+        if next(taken):
+            results.append(step(*inputs))
+        return results[-1]
 
+    results = list[object]()
     settings = record["settings"] | {"reference": "none", "judge": "none", "tune_steps": 0}
     settings |= {"rounds": 1, "checks": 1, "crops_per_frame": 1000, "steps": 2 + TRACED + EAGER + REPLAYED}
-    unsaved = patch("urma.adapt.state.checkpointing.LEAST_SECONDS", 10**6)
-    with tracing, unsaved, patch("urma.adapt.training.fit.replayed", watched):
-        adapt(model, images=images, size=size, device=device, out=out, **settings)
-    taken = [1000 * (stop - start) for start, stop in pairwise(starts[1 + TRACED :])]
+    with (
+        closing(stages()) as taken,
+        patch("urma.adapt.state.checkpointing.LEAST_SECONDS", 10**6),
+        patch("urma.adapt.training.fit.replayed", lambda step, _: partial(call, step)),
+    ):
+        adapt(model, images=images, size=size, device=str(device), out=out, **settings)
+    events = profile.key_averages() if profile.enabled else []  # type: ignore[no-untyped-call]
+    arithmetic = sum(each.self_cpu_time_total for each in events if each.key.startswith("aten::")) / 1e6
     return {
         "size": size,
         "operations": len(trace.operations) / TRACED,
         "waits": len(trace.waits) / TRACED,
-        "eager_ms": statistics.median(taken[:EAGER]),
-        "replayed_ms": statistics.fmean(taken[EAGER:]),
+        "eager_ms": 1000 * (spent["eager"] - arithmetic) / EAGER,
+        "replayed_ms": 1000 * spent["replayed"] / REPLAYED,
     }
 
 
@@ -197,7 +207,7 @@ def _tracing(trace: Any) -> Iterator[None]:
 @click.option("--model", required=True, metavar="MODEL")
 @click.option("--images", required=True, metavar="DIR")
 @click.option("--beside", nargs=2, multiple=True, metavar="NAME COMMAND",
-              help="Another command to time, in which {out} is a new folder. Repeat for several.")  # fmt: skip
+              help="A command to time too, in which {out} is a new folder. Repeat for several.")  # fmt: skip
 @click.option("--host-size", default=HOST_SIZE, show_default=True, metavar="WxH",
               help="The smallest that the network takes.")  # fmt: skip
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="FILE.json")
@@ -214,8 +224,8 @@ def main(out: Path, **given: Any) -> None:
     for name, each in result["beside"].items():
         click.echo(f"{name:16}{each['seconds']:8.1f} s{each['ratio']:7.2f}× as long")
     click.echo(
-        "A step has {operations:.0f} operations and {waits:g} waits. The host takes {eager_ms:.1f} ms over it, "
-        "or {replayed_ms:.2f} ms beside a graph.".format(**result["host"])
+        "A step has {operations:.0f} operations and {waits:g} waits. The host takes {eager_ms:.1f} ms "
+        "over it, or {replayed_ms:.2f} ms beside a graph.".format(**result["host"])
     )
     click.echo(f"Wrote {out}")
 

@@ -72,8 +72,8 @@ class Cuda:
         graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[self.stream.device_index]
         state = generator.clone_state()
         torch.cuda.synchronize(self.device)
-        torch.cuda.empty_cache()  # a graph has its own pool, so the eager steps' memory would lie idle
         try:
+            torch.cuda.empty_cache()  # a graph has its own pool, so the eager steps' memory would lie idle
             with torch.cuda.stream(self.stream):
                 graph.capture_begin(capture_error_mode="thread_local")  # another thread pins memory meanwhile
                 try:

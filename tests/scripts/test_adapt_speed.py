@@ -40,7 +40,8 @@ def test_every_phase_is_timed_and_they_add_up_to_the_command(inputs, monkeypatch
     assert min(result["phases"].values()) > 0
     assert result["beside"]["other"]["ratio"] == result["beside"]["other"]["seconds"] / result["seconds"]
     assert result["host"]["operations"] > 100
-    assert result["host"]["waits"] <= 0.1  # the losses, which are read once a second
+    assert min(result["host"]["eager_ms"], result["host"]["replayed_ms"]) > 0
+    assert result["host"]["waits"] <= 0.1  # the losses, which are read every tenth step at most
     assert sorted(path.name for path in Path().iterdir()) == ["speed.json", "tiny", "town"]
 
 

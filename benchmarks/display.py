@@ -10,7 +10,9 @@ _HEADER = "Model", "File", "Back end", "Device", "Precision", "mIoU", "Median ms
 
 
 def report_line(report: Any) -> str:
-    scores = [f"{each.name} {each.miou:.1f} mIoU in {each.city}" for each in report.models if each.miou]
+    scores = [
+        f"{each.name} {each.miou:.1f} mIoU in {each.city}" for each in report.models if each.miou is not None
+    ]
     return printable(f"<Report {', '.join([str(report.folder), f'{len(report.rows)} rows', *scores[:4]])}>")
 
 
@@ -25,8 +27,6 @@ def _of_city(report: Any, advice: Any) -> Iterator[str]:
     for gain in (each for each in report.gains if each.city == advice.city):
         interval = "" if gain.low is None else f" ({gain.confidence}%: {gain.low:+.1f} to {gain.high:+.1f})"
         yield paragraph(f"{gain.points:+.1f} mIoU from {gain.before} to {gain.after}{interval}", "Gain:")
-    if advice.recommended:
-        yield paragraph(advice.recommended, "Deploy:")
     yield from map(paragraph, filter(None, (*advice.notes, advice.unmet)))
 
 

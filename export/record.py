@@ -13,6 +13,7 @@ from urma.runs.folder import Run
 from urma.runtime.info import ModelInfo
 from urma.system import hardware
 from urma.system.files import check_format, read_json, sha256, write_json
+from urma.system.text import printable
 
 FORMAT = 1
 NAME = "export.json"
@@ -49,6 +50,9 @@ class Exported:
     asked: tuple[str, ...]  # the files of the precisions that were asked for, the fastest last
     triton: Path | None = None  # the model repository, if one was written
     served: tuple[Version, ...] = ()
+
+    def __repr__(self) -> str:
+        return printable(f"<Exported {self.folder}, {', '.join(file.name for file in self.files)}>")
 
 
 def write_record(folder: Path, exported: Exported, kept: list[ExportedFile]) -> None:

@@ -25,6 +25,7 @@ from urma.adapt.models.model import Model, trainable
 from urma.adapt.models.model_file import read_model_file
 from urma.adapt.models.modules import Numbers
 from urma.adapt.models.onnx_network import OnnxNetwork
+from urma.adapt.models.programs import Program
 from urma.adapt.models.sources import origin
 from urma.adapt.models.students import is_student_name, load_student, operations
 from urma.adapt.settings import (
@@ -264,11 +265,11 @@ def _check_learns(settings: Settings, steps: int | None) -> None:
 
 def _check_sharp(options: Options, inputs: Inputs) -> None:
     network, asked = inputs.model.network, inputs.frames.size
-    if options.command != "adapt" or options.resumed or not isinstance(network, OnnxNetwork):
+    if options.command != "adapt" or options.resumed or not isinstance(network, OnnxNetwork | Program):
         return
-    fixed = network.graph.size_for(asked)
+    fixed = network.graph.size_for(asked) if isinstance(network, OnnxNetwork) else network.size or asked
     if options.teacher_size and (asked.width < fixed.width or asked.height < fixed.height):
         log.warning(
-            f"The ONNX file takes only {fixed}, so it will label blurred frames, shrunk to {asked} and "
+            f"The file takes only {fixed}, so it will label blurred frames, shrunk to {asked} and "
             "stretched again. For its best labels, leave out --size."
         )

@@ -32,7 +32,7 @@ class Bar:
         self._output.update(self._drawn(done, note), raw=True)
 
     def hide(self) -> None:
-        self._output.update({"text/plain": ""}, raw=True)
+        self._output.update({"text/plain": "", "text/html": ""}, raw=True)
 
     def _drawn(self, done: int, note: str) -> dict[str, str]:
         words = f"{self._description}: {done:,}{f' of {self._total:,}' if self._total else ''}{note}"

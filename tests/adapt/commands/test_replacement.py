@@ -3,6 +3,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import torch
 
 from support import tiny
 from support.offline import skip_imagenet
@@ -73,6 +74,17 @@ def test_a_stopped_run_resumes_from_its_own_copy_and_a_poor_student_is_advised_a
     assert (run.size, run.record["verdict"]["outcome"]) == (Size(48, 32), "worse")
     assert "keep the original file" in run.record["verdict"]["text"]
     assert "takes only 64x48, so it will label blurred frames" in caplog.text
+
+
+@pytest.mark.usefixtures("vendor", "untimed")
+def test_a_traced_program_is_not_called_an_onnx_file(model_file, city, tmp_path, edit, caplog):
+    program = torch.export.export(load_model(model_file).network, (torch.zeros(1, 3, 48, 64),))
+    torch.export.save(program, model_file.with_name("net.pt2"))
+    edit(model_file, 'tiny_net.py:Tiny"\nweights = "tiny.safetensors"\nhead = "head"', 'net.pt2"')
+    run = adapt(model_file, **city, reference="none", steps=1, checks=1, size="48x32", out=tmp_path / "run")
+    assert "which the file net.pt2 taught" in run.verdict["text"]
+    assert "takes only 64x48" in caplog.text
+    assert "ONNX" not in caplog.text + run.verdict["text"]
 
 
 def test_distil_takes_an_onnx_teacher(vendor, city, model_file, tmp_path):

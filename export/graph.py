@@ -16,6 +16,7 @@ from urma.data.images import Size
 from urma.errors import InputError
 from urma.export.collection import without_collection
 from urma.export.diagnostics import diagnose
+from urma.export.folding import fold_resized_weights
 from urma.export.pooling import ExportablePooling
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES
 
@@ -86,8 +87,9 @@ def build_graph(
     _drop_provenance(program.model)
     if any(map(_pads_in_a_circle, program.model.graph.all_nodes())):
         program.model.opset_imports[""] = _WRAP_OPSET
+    program.model.ir_version = IR_VERSION
+    fold_resized_weights(program.model)
     graph = program.model_proto
-    graph.ir_version = IR_VERSION
     if free:
         _check_free(program.exported_program, free)
         _name_sides(graph.graph, free)

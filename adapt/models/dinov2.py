@@ -7,6 +7,7 @@ read from its files, and no code in them is run.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,7 @@ class Dinov2(nn.Module):
     def forward(self, image: Tensor, zoom: float, taps: int = 1, mode: str = "bilinear") -> list[Tensor]:
         """N×D×rows×columns features after `taps` evenly spaced blocks. The image has ImageNet's units."""
         shape = self.shape
-        grid = [max(1, round(side * zoom / shape.patch)) for side in image.shape[-2:]]
+        grid = [_patches_along(side, zoom / shape.patch) for side in image.shape[-2:]]
         image = F.interpolate(image, [side * shape.patch for side in grid], mode=mode)
         first, places = self.position_embeddings[:, :1], self.position_embeddings[:, 1:]
         places = F.interpolate(places.mT.unflatten(2, (shape.grid, shape.grid)), grid, mode="bicubic")
@@ -119,6 +120,13 @@ class Dinov2(nn.Module):
             if depth in tapped:
                 found += [self.layernorm(tokens)[:, 1:].mT.unflatten(2, grid)] * tapped.count(depth)
         return found
+
+
+def _patches_along(side: int, density: float) -> int:
+    """round(side × density), in whole numbers, because an export with dynamic sizes cannot round."""
+    above, below = Fraction(density).limit_denominator(10**4).as_integer_ratio()
+    is_odd = side * above // below % 2  # a tie goes to the even number
+    return torch.sym_max(1, (2 * side * above + below - 1 + is_odd) // (2 * below))
 
 
 class Head(nn.Module):

@@ -23,3 +23,11 @@ def skip_imagenet(monkeypatch):
     monkeypatch.setattr(students.hub, "fetch", lambda *_: None)
     monkeypatch.setattr(students, "read_weights", lambda _: {})
     monkeypatch.setattr(students, "load_weights", lambda *_: None)
+
+
+def shrink_dinov2(monkeypatch, folder):
+    """`dinov2-small` is the tiny DINOv2 in this folder."""
+    from urma.adapt.models import dinov2
+
+    monkeypatch.setitem(dinov2.SHAPES, "dinov2-small", dinov2.load_dinov2(folder).shape)
+    monkeypatch.setattr(dinov2, "download", lambda *_: folder)

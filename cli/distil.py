@@ -76,6 +76,9 @@ def command(candidates: Path | None, **given: Any) -> None:
     out.print(f"IoU with the teacher: {', '.join(scores)}")
     out.print(f"{'Warning' if verdict['outcome'] == 'worse' else 'Guard'}: {verdict['text']}")
     out.print(f"Wrote {run.student_weights}")
-    precision = run.record["budget"]["chosen"]["precision"] if run.record.get("budget") else "int8"
+    if verdict["outcome"] == "worse":
+        return
+    usual = "fp16" if run.record["compute"]["device"].startswith("cuda") else "int8"
+    precision = run.record["budget"]["chosen"]["precision"] if run.record.get("budget") else usual
     flags = [f"--{precision}"] if precision in ("fp16", "int8") else []
     out.print(f"Next: {options.typed('export', run.folder, *flags)}")

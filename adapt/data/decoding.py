@@ -1,6 +1,8 @@
 """Decoding images and videos into a `FrameStore`, in parallel, and refusing a set that is unfit."""
 
 import hashlib
+import itertools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +18,7 @@ from urma.adapt.data.store import TensorStore
 from urma.data.folders import is_video
 from urma.data.images import Frame, Size, read_frame, resize_frame
 from urma.data.spot_checks import spread
-from urma.data.video import DEFAULT_RATE, describe_streams, read_video
+from urma.data.video import DEFAULT_RATE, Video, describe_streams, read_video
 from urma.errors import InputError, UnavailableError, listing, require
 from urma.system import hardware
 from urma.system.files import sha256
@@ -81,9 +83,9 @@ class Decoder:
         return Size(*(statistics.median_low(side) for side in zip(*sizes, strict=True)))
 
     def decode(self, rows: TensorStore, size: Size, resize: str, most: int | None = None) -> Decoded:
-        """Of more than `most` images, the rows get so many, evenly spaced."""
+        """Of more than `most` images the rows get so many, evenly spaced, and likewise of videos' frames."""
         names, sizes = list[str](), list[Size]()
-        for each in self._frames(size, resize, set(spread(self.images, most or len(self.images)))):
+        for each in itertools.chain(self._of_images(size, resize, most), self._of_videos(size, resize, most)):
             if each.frame is not None:
                 rows.add(len(names), torch.from_numpy(each.frame))
             names.append(each.name)
@@ -113,7 +115,9 @@ class Decoder:
             log.warning(f"Skipped {'all or part of a video' if is_video(path) else 'a frame'}. {fault}")
         _check_shapes(decoded, is_new)
 
-    def _frames(self, size: Size, resize: str, wanted: set[Path]) -> Iterator[_Frame]:
+    def _of_images(self, size: Size, resize: str, most: int | None) -> Iterator[_Frame]:
+        wanted = set(spread(self.images, most or len(self.images)))
+
         def load(path: Path) -> tuple[_Frame, str] | None:
             if (frame := self._sample.pop(path) if path in self._sample else self._read(path)) is None:
                 return None
@@ -123,10 +127,18 @@ class Decoder:
         for found in filter(None, track(self._each(load, self.images), "Reading frames", len(self.images))):
             self._digest.update(found[1].encode())
             yield found[0]
+
+    def _of_videos(self, size: Size, resize: str, most: int | None) -> Iterator[_Frame]:
+        expected = sum(
+            one.frames_at(self.video_rate) or 0 for video in self.videos for one in self._streams(video)
+        )
+        share = most / expected if most and expected else 1
+        wanted = (math.ceil((at + 1) * share) > math.ceil(at * share) for at in itertools.count())
         for video in self.videos:
             taken = 0
             for frame in self._of_video(video, shown=True):
-                yield _Frame(f"{video.name} {taken}", Size.of(frame), resize_frame(frame, size, resize))
+                small = resize_frame(frame, size, resize) if next(wanted) else None
+                yield _Frame(f"{video.name} {taken}", Size.of(frame), small)
                 taken += 1
             if taken:
                 log.info(f"Took {taken} frames from {video}, at --video-rate {self.video_rate:g}")
@@ -145,13 +157,16 @@ class Decoder:
     def _each(self, load: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
         return prefetch(load, paths, min(_MOST_WORKERS, hardware.cores()))
 
-    def _of_video(self, video: Path, shown: bool = False) -> Iterator[Frame]:
-        """Of each picture stream, as far as it can be read."""
-        streams = []
+    def _streams(self, video: Path) -> list[Video]:
         try:
-            streams = describe_streams(video)
+            return describe_streams(video)
         except (InputError, UnavailableError) as error:
             self._faults[video] = str(error)
+            return []
+
+    def _of_video(self, video: Path, shown: bool = False) -> Iterator[Frame]:
+        """Of each picture stream, as far as it can be read."""
+        streams = self._streams(video)
         if shown and len(streams) > 1:
             log.info(f"{video} has {len(streams)} picture streams. Frames are taken from each.")
         for one in streams:

@@ -33,7 +33,10 @@ class Timing:
 
     def __str__(self) -> str:
         way = f"with {self.backend} on {self.device} in {self.precision}"
-        ratio = f", {self.speedup:.1f} times as fast as the teacher" if self.speedup else ""
+        times, word = (
+            (1 / self.speedup, "long") if self.speedup and self.speedup < 1 else (self.speedup, "fast")
+        )
+        ratio = f", {times:.1f} times as {word} as the teacher" if times else ""
         return f"{self.student} at {self.size} takes {self.ms:.3g} ms {way}{ratio}"
 
 

@@ -62,6 +62,12 @@ def test_video_frames_are_held_at_the_working_size(clip):
     assert (found.sizes, frames_of(found)[0].shape) == ([(48, 32)], (16, 24, 3))
 
 
+def test_of_a_long_video_the_store_holds_only_so_many_frames_from_all_over_it(clip):
+    found = Decoder([clip], 10).decode(TensorStore(CPU), Size(48, 32), "bilinear", most=6)
+    assert (found.frame_count, found.frames.numbers) == (30, [*range(0, 30, 5)])
+    np.testing.assert_array_equal(found.frames.read(25), corner_frame(25))
+
+
 def test_a_run_decodes_each_file_once(run_plus, reference, tmp_path, monkeypatch):
     paths, read = write_frames(tmp_path / "mine", [(48, 32)] * 12), []
     monkeypatch.setattr(decoding, "read_frame", lambda path: read.append(path) or read_frame(path))

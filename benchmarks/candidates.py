@@ -115,7 +115,7 @@ def time_candidates(
 
 def _time_all(stopwatch: Stopwatch, folder: Path, students: Sequence[tuple[str, str]]) -> list[Timing]:
     """From the middle one, which settles the way, to the fastest, and then up as far as the device can go."""
-    timings, middle = {}, len(students) // 2
+    timings, middle = dict[int, Timing](), len(students) // 2
     for at in [*range(middle, len(students)), *reversed(range(middle))]:
         name, size = students[at]
         if at < middle and timings[at + 1].ms > _SLOWEST_MS:

@@ -214,10 +214,8 @@ def _learner(options: Options, inputs: Inputs, settings: Settings) -> tuple[Lear
     else:
         model = _new_student(options, inputs.model, asked or inputs.frames.size, settings.labelling.reference)
         hashes = {f"student's {what}": digest for what, digest in model_hashes(model).items()}
-    frames, steps = (
-        _frames_for(model, asked, options, inputs),
-        settings.default_steps(inputs.decoded.frame_count),
-    )
+    frames = _frames_for(model, asked, options, inputs)
+    steps = settings.default_steps(inputs.decoded.frame_count)
     if options.steps is None and options.minutes is None:
         saving = operations(inputs.model, inputs.frames.size) / max(1, operations(model, frames.size))
         settings, steps = _lengthened(settings, steps, saving)

@@ -49,9 +49,9 @@ class Rounds:
         folder = self.run.feature_folder if self.adapts and teaching.reference else self.run.resume_folder
         earlier = teaching.features if teaching.reference or teaching.judge else None
         self._known = set(active.cache.once("reused", lambda: sorted(_copied(earlier, folder))))
-        features = teaching.reference and Features(teaching.reference, frames, folder)
-        is_own_judge = teaching.judge is teaching.reference
-        self.judge = features if is_own_judge else teaching.judge and Features(teaching.judge, frames, folder)
+        features = self.judge = Features(teaching.reference, frames, folder) if teaching.reference else None
+        if teaching.judge is not teaching.reference:
+            self.judge = Features(teaching.judge, frames, folder) if teaching.judge else None
 
         training, self.held_out = hold_out(frames.numbers)
         training = (labelled.others(frames, training) or training[:1]) if labelled else training
@@ -140,9 +140,8 @@ class Rounds:
         """As many as the steps need, and first those whose features an earlier run has computed."""
         count = self.settings.frames_for(steps, len(numbers))
         chosen = spread([number for number in numbers if number in self._known], count)
-        return sorted(
-            chosen + spread([one for one in numbers if one not in self._known], count - len(chosen))
-        )
+        others = [number for number in numbers if number not in self._known]
+        return sorted(chosen + spread(others, count - len(chosen)))
 
 
 def _copied(source: Path | None, target: Path) -> Iterator[int]:

@@ -124,7 +124,7 @@ class Dinov2(nn.Module):
 
 def _patches_along(side: int, density: float) -> int:
     """round(side × density), in whole numbers, because an export with dynamic sizes cannot round."""
-    above, below = Fraction(density).limit_denominator(10**4).as_integer_ratio()
+    above, below = Fraction(density).limit_denominator(10**6).as_integer_ratio()
     is_odd = side * above // below % 2  # a tie goes to the even number
     return torch.sym_max(1, (2 * side * above + below - 1 + is_odd) // (2 * below))
 

@@ -54,10 +54,8 @@ def fit_probe(
 
     def fit() -> list[Tensor]:
         used = _clear_patches(frames.ignore, grid).flatten().to(opinions.device)
-        inputs, probabilities = (
-            features(numbers).flatten(1, 2)[:, used].flatten(0, 1),
-            opinions[:, used].flatten(0, 1),
-        )
+        inputs = features(numbers).flatten(1, 2)[:, used].flatten(0, 1)
+        probabilities = opinions[:, used].flatten(0, 1)
         if examples:
             shown = track(spread(examples, FITTING_FRAMES), "Computing DINOv2 features of labelled frames")
             probe = fit_to_labels(list(map(truth, shown)), inputs, probabilities)
@@ -65,7 +63,7 @@ def fit_probe(
             probe = fit_twice(inputs, probabilities)
         return [probe.weight.data.cpu(), probe.bias.data.cpu()]
 
-    if not cache.has("probe"):
+    if not cache.has("probe"):  # every process takes a share of the frames, and then the leader fits
         found = (cache / "patches").each(frames.batches(numbers), by_patch, "Fitting the linear probe")
         opinions = torch.cat([send(each) for _, each in found])
     return list(map(send, cache.once("probe", fit)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from scripts.evidence.targets import Streets, Target
+from scripts.evidence.targets import Target, TargetFiles
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.students import operations
 from urma.benchmarks.studies.trials import Result, run_once
@@ -44,6 +44,6 @@ class Trials:
         }
 
     def _score(self, model: Model, run: Run) -> Result:
-        streets = Streets(Target(self.city, size=model.size), self.data, self.work)
-        iou = streets.score(model.to(run.record["compute"]["device"]))
+        files = TargetFiles(Target(self.city, size=model.size), self.data, self.work)
+        iou = files.score(model.to(run.record["compute"]["device"]))
         return {"miou": fmean(score for score in iou.values() if score is not None), "iou": iou}

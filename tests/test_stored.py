@@ -11,6 +11,7 @@ import pytest
 
 from support.stored import distance, resume
 from urma.adapt import adapt
+from urma.adapt.models.model import load_model
 from urma.benchmarks import bench
 from urma.data.images import read_frame
 from urma.export import export
@@ -53,3 +54,13 @@ def test_a_run_is_exported_again():
 def test_a_stopped_run_ends_near_the_finished_one():
     run = resume(adapt, "model/model.toml", data="data", city="tinytown", out="stopped")
     assert distance(run.adapted_weights, "finished/adapted.safetensors", run.source_weights) < 0.5
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_class_file_with_a_quote_left_open_still_opens_in_its_run(delimiter):
+    path = Path("finished/model/classes.csv")
+    head, first, *rest = path.read_text().splitlines()
+    typed = "\n".join(['"My classes', f"{head},note", f'{first},"high" only', *rest]).replace(",", delimiter)
+    path.write_text(typed)
+    assert load_model("finished").classes.names == ("road", "sky", "car")
+    assert path.with_suffix(".csv.original").read_text() == typed

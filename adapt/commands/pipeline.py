@@ -104,6 +104,7 @@ def _case(plan: Plan, teaching: Teaching, guard: Guard, run: Run, rated_step: in
                 original=guard.score(original, original.model.size or teaching.frames.size)
             )
     imitates = plan.options.command == "distil"
+    replaces = run.product == "student" and not imitates
     return Case(
         guard.checks,
         guard.evidence,
@@ -111,9 +112,7 @@ def _case(plan: Plan, teaching: Teaching, guard: Guard, run: Run, rated_step: in
         guarded=plan.student.settings.guarding.guard,
         baseline=teaching.baseline,
         imitates=imitates,
-        replacement=f"{model.name} at {plan.frames.size}"
-        if run.product == "student" and not imitates
-        else None,
+        replacement=f"{model.name} at {plan.frames.size}" if replaces else None,
         doubt=teaching.doubt,
         labels=labels,
     )

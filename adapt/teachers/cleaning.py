@@ -70,5 +70,5 @@ class Cleaner:
         trust = cache.once("trust", lambda: thin_classes.measure_trust(model, frames, sample, grid).cpu())
         shares = zip(model.model.classes.names, trust.tolist(), strict=True)
         if thin := [name for name, share in shares if share < 1]:
-            log.info(f"Thinner than DINOv2's patches, so left mostly to the model: {', '.join(thin)}")
+            log.info(f"Too thin to clean, so left mostly as the model draws them: {', '.join(thin)}")
         return trust

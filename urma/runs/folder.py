@@ -16,7 +16,7 @@ from urma.data.images import Size, parse_size
 from urma.errors import InputError
 from urma.runs.display import RecordedVerdict, run_html, run_line
 from urma.runs.locks import LOCK
-from urma.runs.migrations import is_old_draft, upgraded_record
+from urma.runs.migrations import is_old_draft, upgrade_class_files, upgraded_record
 from urma.system import hardware
 from urma.system.drafts import is_draft
 from urma.system.files import StrPath, check_format, read_json, renaming_errors, several, write_json
@@ -289,6 +289,7 @@ def read_run(folder: Path) -> Run:
     for key, kind in ("created", str), ("finished", bool), ("command", str), ("size", str | list):
         if not isinstance(record.get(key), kind):
             raise InputError(f"{path} has no valid '{key}', so it is damaged. Restore it from a copy.")
+    upgrade_class_files(folder)
     return Run(folder, upgraded_record(record))
 
 

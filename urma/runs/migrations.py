@@ -1,9 +1,15 @@
 """What earlier releases stored, in today's form. Each function leaves today's form as it is."""
 
+import csv
+import io
 import re
 import shutil
 from pathlib import Path
 from typing import Any
+
+from urma.data.classes import load_classes
+from urma.errors import InputError
+from urma.system.files import MAX_SETTINGS_BYTES, read_text, write_bytes
 
 Record = dict[str, Any]
 
@@ -25,6 +31,33 @@ def upgraded_record(record: Record) -> Record:
     if record.get("resume_format") == 1 and record.get("labels") and not record.get("finished"):
         added["labels_from_copy"] = True  # its hash is of their pixels, and undrawn ones read otherwise now
     return record | {"settings": kept} | added
+
+
+def upgrade_class_files(folder: Path) -> None:
+    """A run's copies of a class file, in place. Earlier releases let a quote stay open to its line's end."""
+    for path in (*folder.glob("model/classes.csv"), *folder.glob("*/model/classes.csv")):
+        if b'"' not in (content := path.read_bytes()) or _loads(path):
+            continue
+        lines = read_text(path, "class file", MAX_SETTINGS_BYTES).splitlines()
+        write_bytes(path.with_suffix(".csv.original"), content)
+        for delimiter in ",;\t|":
+            rows = (
+                next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines
+            )
+            csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+            write_bytes(path, text.getvalue().encode())
+            if _loads(path):
+                break
+        else:
+            write_bytes(path, content)
+
+
+def _loads(path: Path) -> bool:
+    try:
+        load_classes(path)
+    except InputError:
+        return False
+    return True
 
 
 def recorded_weights_hash(record: Record, today: str, unflushed: str | None) -> str:

@@ -108,7 +108,7 @@ class Stopwatch:
     def _lap(self) -> None:
         import torch
 
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         since, self._since = self._since, perf_counter()
         if self._open:
@@ -147,7 +147,7 @@ def host_share(model: str, images: str, record: dict[str, Any], size: str, out: 
     from urma.adapt.compute.graphs import Trace
 
     device, spent = torch.device(record["compute"]["device"]), {}
-    trace, profile = Trace(device), torch.autograd.profiler.profile(device.type == "cpu")  # type: ignore[no-untyped-call]
+    trace, profile = Trace(device), torch.autograd.profiler.profile(device.type == "cpu")
 
     def stages() -> Generator[bool, None, None]:
         """For each step, whether it is taken."""
@@ -177,7 +177,7 @@ def host_share(model: str, images: str, record: dict[str, Any], size: str, out: 
         patch("urma.adapt.training.fit.replayed", lambda step, _: partial(call, step)),
     ):
         adapt(model, images=images, size=size, device=str(device), out=out, **settings)
-    events = profile.key_averages() if profile.enabled else []  # type: ignore[no-untyped-call]
+    events = profile.key_averages() if profile.enabled else []
     arithmetic = sum(each.self_cpu_time_total for each in events if each.key.startswith("aten::")) / 1e6
     return {
         "size": size,

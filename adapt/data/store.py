@@ -13,6 +13,8 @@ from torch import Tensor
 
 from urma.adapt.compute.devices import Compute
 
+_BLOCK, _ALIGNMENT = 16 << 20, 16  # bytes
+
 
 class _Place(NamedTuple):
     offset: int
@@ -26,11 +28,12 @@ class TensorStore(Mapping[int, Tensor]):
     def __init__(self, compute: Compute, folder: Path | None = None) -> None:
         self.compute, self.folder, self._room = compute, folder, compute.store_bytes
         self._rows: dict[int, Tensor | _Place] = {}
+        self._free = torch.empty(0, dtype=torch.uint8, device=compute.device)
 
     def add(self, number: int, tensor: Tensor) -> None:
         self._room -= tensor.nbytes
         if self._room >= 0:
-            self._rows[number] = tensor.to(self.compute.device, copy=True)
+            self._rows[number] = self._allotted(tensor).copy_(tensor)
             return
         array = tensor.cpu().contiguous().numpy()
         self._rows[number] = _Place(self._file.seek(0, 2), array.shape, array.dtype)
@@ -58,6 +61,14 @@ class TensorStore(Mapping[int, Tensor]):
 
     def like(self) -> "TensorStore":
         return TensorStore(self.compute, self.folder)
+
+    def _allotted(self, like: Tensor) -> Tensor:
+        """Rows share large blocks. One by one, among a batch's passing tensors, they fragment the heap."""
+        if len(self._free) < like.nbytes:
+            self._free = self._free.new_empty(max(1, _BLOCK // like.nbytes) * (like.nbytes + _ALIGNMENT))
+        row = self._free[: like.nbytes].view(like.dtype).view(like.shape)
+        self._free = self._free[-(-like.nbytes // _ALIGNMENT) * _ALIGNMENT :]
+        return row
 
     @cached_property
     def _file(self) -> IO[bytes]:

@@ -15,6 +15,7 @@ from urma.benchmarks.learnt import Learnt, find_learnt
 from urma.benchmarks.lineup import Lineup, line_up
 from urma.benchmarks.masks import Masks, find_masks
 from urma.benchmarks.places import Place, find_places
+from urma.benchmarks.reading import Reading, reading_for
 from urma.benchmarks.report.advice import Limits, advise, in_percent, with_coverage
 from urma.benchmarks.report.cities import write_table
 from urma.benchmarks.report.city import write_comparison, write_page
@@ -34,6 +35,8 @@ from urma.benchmarks.splits import (
 )
 from urma.benchmarks.standings import disagreements, gains, standings
 from urma.benchmarks.subject import Subject, open_subjects, report_folder
+from urma.data.images import SizeLike
+from urma.data.tiles import NO_TILES, check_tiling, chosen_tiling
 from urma.errors import InputError, UsageError
 from urma.runs.locks import holding
 from urma.runtime.backends.selection import check_options
@@ -62,6 +65,9 @@ def bench(
     reports: StrPath | None = None,
     label_classes: StrPath | None = None,
     mapping: StrPath | None = None,
+    tile: SizeLike | None = None,
+    size: SizeLike | None = None,
+    bits: int | None = None,
 ) -> Report:
     """Measure a run's models and exports, or an .onnx or .engine file, or compare several of those.
 
@@ -71,29 +77,31 @@ def bench(
     machine has. Each city's report.html and report.json go under `reports`, by default RUN/bench.
     Limits that are not met raise nothing: look at the report's `passed`.
     Labels of other classes than the model's are read with `label_classes`, and scored through `mapping`.
+    `tile`, `size` and `bits` are as for `Segmenter`, and by default each model's own.
     """
     device, limits = device and device.lower(), Limits(in_percent(min_miou), max_latency)
     check_options(backend, device, threads, None)
-    subjects = open_subjects(several(run))
+    subjects = _tiled(open_subjects(several(run)), tile, size)
     if pairs is not None and (city or images or data):
         raise UsageError("Give either pairs, or a city or images.")
     masks, spelling = find_masks(subjects, ignore), Spelling(label_format, label_classes, mapping, classes)
     with ExitStack() as stack:
-        if pairs is None:
-            places = find_places(subjects, several(city), several(images), data)
-        else:
-            places = [place_of(pairs, stack.enter_context(scratch_folder()))]
+        places = find_places(subjects, several(city), several(images), data) if pairs is None else []
         for subject in subjects:
             if not (subject.bare or reports):
                 stack.enter_context(holding(subject.path))
         lineup = line_up(subjects, backend, device, threads, stack)
+        reading = reading_for(lineup.entrants, bits, stack)
+        if pairs is not None:
+            places = [place_of(pairs, stack.enter_context(scratch_folder()), reading.pixels)]
         known, entrants = common_classes(subjects, lineup.entrants, classes, places[0].folder)
-        lineup = replace(lineup, entrants=entrants)
+        lineup = replace(lineup, entrants=[entrant.given(reading.pixels) for entrant in entrants])
         if known and known.left_out:
             log.warning(known.caution())
         named = {entrant.run for entrant in entrants if entrant.info.names}
         learnt = find_learnt(subjects, [subject for subject in subjects if subject.path in named])
-        splits = [_split(place, known, spelling, masks, limits, learnt) for place in places]
+        learnt = replace(learnt, pixels=reading.pixels)
+        splits = [_split(place, known, spelling, masks, limits, learnt, reading) for place in places]
         blank = Report(
             run=subjects[0].path,
             folder=report_folder(subjects) if reports is None else Path(reports),
@@ -110,7 +118,9 @@ def bench(
         for place in places:  # a folder that cannot be written to fails now, not after the work
             blank.path(place.name).parent.mkdir(parents=True, exist_ok=True)
         footprints = [
-            footprint(entrant.entry, splits[0].timed[0]) if memory else Footprint()
+            footprint(entrant.entry, splits[0].timed[0], entrant.info.pixels.with_bits(reading.pixels.bits))
+            if memory
+            else Footprint()
             for entrant in track(entrants, "Loading each model alone", len(entrants))
         ]
         parts = [_in_city(blank, subjects[0], lineup, footprints, split, known, limits) for split in splits]
@@ -120,8 +130,22 @@ def bench(
     return report
 
 
+def _tiled(subjects: list[Subject], tile: SizeLike | None, size: SizeLike | None) -> list[Subject]:
+    check_tiling(tile, size)
+    if not (tiling := chosen_tiling(tile, size, None)):
+        return [replace(subject, tile=None if tile is None else NO_TILES) for subject in subjects]
+    frames = str(tiling.frame_size) if tiling.frame_size else None
+    return [replace(subject, tile=str(tiling.tile), size=frames) for subject in subjects]
+
+
 def _split(
-    place: Place, known: ClassSet | None, spelling: Spelling, masks: Masks, limits: Limits, learnt: Learnt
+    place: Place,
+    known: ClassSet | None,
+    spelling: Spelling,
+    masks: Masks,
+    limits: Limits,
+    learnt: Learnt,
+    reading: Reading,
 ) -> Split:
     if (city := place.city) is None:
         cause, way_out = f"{place.folder} is read with no labels", "Name a labelled city with --city"
@@ -131,15 +155,15 @@ def _split(
     elif known is None:
         cause, way_out = "The file does not name its classes", "Pass --classes"
     else:
-        return check_split(city, place, known, spelling, masks, learnt)
+        return check_split(city, place, known, spelling, masks, learnt, reading)
     if limits.min_miou is not None:
         raise InputError(
             f"{cause}, so --min-miou cannot be checked. {way_out.rstrip(',')}, or leave out the limit."
         )
     if city is None:
-        return folder_split(place.name, place.folder, masks)
+        return folder_split(place.name, place.folder, masks, reading)
     log.warning(f"{cause}, so accuracy is not measured. {way_out} to get scores.")
-    return unscored_split(city, masks)
+    return unscored_split(city, masks, reading)
 
 
 def _in_city(

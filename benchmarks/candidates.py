@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from urma.benchmarks.stopwatch import Bare, Files, Stopwatch, usable, ways
-from urma.data.images import parse_size, read_frame, write_image
+from urma.data.images import parse_size, read_written, write_frame
 from urma.errors import InputError, UrmaError, first_line
 from urma.export.preflight import require_packages
 from urma.metrics.timings import Timing, Timings, write_timings
@@ -76,7 +76,7 @@ def write_candidates(
     exported = [None, *students] if offer.teacher.can_export else students
     for student in track(exported, "Exporting the candidates"):
         list(map(_drafts(folder, offer, student), names))
-    write_image(folder / FRAME, offer.frame)
+    write_frame(folder / FRAME, offer.frame)
     listed = [{"name": student.name, "size": str(student.size)} for student in students]
     write_json(folder / INDEX, {"format": FORMAT, "teacher": offer.identity(), "students": listed})
 
@@ -104,7 +104,7 @@ def time_candidates(
         )
     files = (folder / _TEACHER).joinpath if (folder / _TEACHER).is_dir() else None
     with ExitStack() as stack:
-        stopwatch = Stopwatch(files, read_frame(folder / FRAME), present, threads, stack)
+        stopwatch = Stopwatch(files, read_written(folder / FRAME), present, threads, stack)
         timings = _time_all(stopwatch, folder, students)
     kind, _, index = timings[0].device.partition(":")
     gpu = find_gpu(int(index or 0)) if kind == "cuda" else None

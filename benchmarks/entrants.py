@@ -12,6 +12,8 @@ from urma.benchmarks.results import Skipped
 from urma.benchmarks.run_models import RunModel, models_of
 from urma.benchmarks.subject import Subject
 from urma.data.images import Frame, Labels, resize_frame
+from urma.data.pixels import PixelFormat
+from urma.data.tiles import chosen_tiling
 from urma.errors import InputError, UnavailableError, require
 from urma.runs.folder import Run, export_folder_of, open_run
 from urma.runtime import ModelInfo, Segmenter
@@ -34,6 +36,8 @@ class Entry:
     device: str | None
     threads: int | None
     precision: str | None = None
+    tile: str | None = None
+    size: str | None = None  # of frames, before they are tiled
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,19 @@ class Entrant:
     identity: str = ""  # in torch, the same for two that compute the same
     onnx: Path | None = None  # the file, where the model that torch feeds is one
     table: Labels | None = None  # from its classes to the report's, where those differ
+
+    def given(self, frames: PixelFormat) -> "Entrant":
+        """For frames that are read as another entrant takes them."""
+        own = self.info.pixels
+        if (own.channels, own.dtype) == (frames.channels, frames.dtype):
+            return self
+        fitted = partial(own.fitted, name=f"A frame for {self.entry.path}")
+        return replace(
+            self,
+            segment=lambda frame: self.segment(fitted(frame)),
+            segment_batch=lambda batch: self.segment_batch(list(map(fitted, batch))),
+            network=lambda frame: self.network(fitted(frame)),
+        )
 
     def labels(self, frame: Frame) -> Labels:
         """In the report's classes."""
@@ -87,11 +104,13 @@ def load(entry: Entry, stack: ExitStack) -> Entrant:
         device=entry.device,
         threads=entry.threads,
         precision=entry.precision,
+        tile=entry.tile,
+        size=entry.size,
     )
     stack.enter_context(segmenter)
     return Entrant(
         replace(entry, device=segmenter.device),
-        segmenter.info,
+        replace(segmenter.info, tiling=segmenter.tiling),
         segmenter,
         segmenter.predict,
         lambda frame: partial(segmenter.run, segmenter.prepare(frame), [LABELS]),
@@ -106,14 +125,16 @@ def enter(
     found: list[Entrant | Skipped] = []
     paths = [subject.path]
     if subject.run and not subject.bare:
-        found += _in_torch(subject.run, device, threads, stack)
+        found += _in_torch(subject, subject.run, device, threads, stack)
     if subject.path.is_dir():
         paths, absent = _exports(export_folder_of(subject.path))
         found += absent
     threads = next((one.entry.threads for one in found if isinstance(one, Entrant)), threads)
     for path in paths:
         for name, kind in candidates(path):
-            entry = Entry(str(path), name, device or kind, threads or hardware.cores())
+            entry = Entry(
+                str(path), name, device or kind, threads or hardware.cores(), None, subject.tile, subject.size
+            )
             if reason := _left_out(subject, entry, kind, backend):
                 found.append(Skipped(name, kind, subject.name_of(path), reason))
             else:
@@ -182,10 +203,14 @@ def _as_product(subject: Subject, entrant: Entrant) -> Entrant:
     return replace(entrant, name=subject.run.product, info=replace(entrant.info, model=subject.run.product))
 
 
-def _in_torch(run: Run, device: str | None, threads: int | None, stack: ExitStack) -> list[Entrant | Skipped]:
+def _in_torch(
+    subject: Subject, run: Run, device: str | None, threads: int | None, stack: ExitStack
+) -> list[Entrant | Skipped]:
     def loaded(one: RunModel) -> Entrant:
-        entrant = load(Entry(str(one.weights), "torch", device, threads), stack)
-        return replace(entrant, name=one.name, info=replace(entrant.info, model=one.model))
+        entrant = load(
+            Entry(str(one.weights), "torch", device, threads, None, subject.tile, subject.size), stack
+        )
+        return replace(entrant, name=one.name, info=replace(entrant.info, model=one.model, pixels=run.pixels))
 
     try:
         require("adapt", "Running the weights before export", "torch", "safetensors")
@@ -197,8 +222,9 @@ def _in_torch(run: Run, device: str | None, threads: int | None, stack: ExitStac
 def _load_torch(entry: Entry, stack: ExitStack) -> Entrant:
     import torch
 
+    from urma.adapt.commands.scale import use_tiling
     from urma.adapt.compute.devices import pick_device
-    from urma.adapt.models.model import load_model
+    from urma.adapt.models.model import check_runs, load_model
     from urma.adapt.state.resume import model_hashes
 
     home, device = Run(Path(entry.path).parent, {}), pick_device(entry.device)
@@ -210,15 +236,19 @@ def _load_torch(entry: Entry, stack: ExitStack) -> Entrant:
     is_source = Path(entry.path) == home.source_weights
     model = load_model(home.model_file) if is_source else load_model(home.folder)
     size = model.size or open_run(home.folder).size
-    identity = f"{size} {model_hashes(model)}"
+    if (tiling := chosen_tiling(entry.tile, entry.size, usual := model.tiling)) != usual:
+        size = tiling.tile if tiling and not (usual and usual.tile == tiling.tile) else size
+        use_tiling(model, tiling)
+        check_runs(model, size)
+    identity = f"{size} {tiling} {model_hashes(model)}"
     segment = partial(model.to(device).segment, size=size)
     return Entrant(
         replace(entry, device=str(device), threads=torch.get_num_threads()),
-        ModelInfo(names=model.classes.names, size=size, precision="fp32"),
+        ModelInfo(names=model.classes.names, size=size, precision="fp32", tiling=tiling),
         segment,
         lambda frames: list(map(segment, frames)),
         # A frame that has the working size is not resized.
-        lambda frame: partial(segment, resize_frame(frame, size, model.resize)),
+        lambda frame: partial(model.segment_whole, resize_frame(frame, size, model.resize), size),
         identity=identity,
         onnx=next(iter(model.code.values())) if model.file.is_onnx else None,
     )

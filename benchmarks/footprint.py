@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from urma.benchmarks.entrants import Entry, load
 from urma.data.images import read_frame
+from urma.data.pixels import RGB8, PixelFormat
 from urma.system.progress import log
 
 _CHILD = "from urma.benchmarks.footprint import report_own; report_own(*sys.argv[1:])"
@@ -28,9 +29,9 @@ def python_command(code: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", f"import sys; sys.path = [*filter(None, sys.path)]; {code}", *arguments]
 
 
-def footprint(entry: Entry, image: Path) -> Footprint:
+def footprint(entry: Entry, image: Path, pixels: PixelFormat = RGB8) -> Footprint:
     """What a process costs that runs only this entry. A failure leaves the figures open, with a warning."""
-    command = python_command(_CHILD, json.dumps(asdict(entry)), str(image))
+    command = python_command(_CHILD, json.dumps(asdict(entry)), str(image), json.dumps(asdict(pixels)))
     try:
         done = subprocess.run(command, capture_output=True, check=True, timeout=_MOST_SECONDS)
         return Footprint(*json.loads(done.stdout.splitlines()[-1]))
@@ -43,9 +44,9 @@ def footprint(entry: Entry, image: Path) -> Footprint:
         return Footprint()
 
 
-def report_own(entry: str, image: str) -> None:
+def report_own(entry: str, image: str, pixels: str) -> None:
     """The child's side: print its footprint as the last line, after whatever a user's network prints."""
-    frame = read_frame(Path(image))
+    frame = read_frame(Path(image), PixelFormat(**json.loads(pixels)))
     with ExitStack() as stack:
         start = perf_counter()
         entrant = load(Entry(**json.loads(entry)), stack)

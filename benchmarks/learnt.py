@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from urma.data.datasets import City, Pair
 from urma.data.folders import find_files, is_image, passed_over
 from urma.data.holdout import FEWEST, is_held_out
 from urma.data.images import Frame, Size, read_frame, resize_frame
+from urma.data.pixels import RGB8, PixelFormat, rgb_view
 from urma.errors import InputError, listing
 from urma.runs.folder import Run, read_run
 from urma.system.prefetch import prefetch
@@ -29,18 +30,19 @@ _NOISE = 6  # of 255: more than resizing or compression changes a thumbnail's pi
 class Learnt:
     runs: list[Run]  # the subjects' own, and all that they went on from
     untraced: bool  # whether a model may come from a run of urma train that is not among those
+    pixels: PixelFormat = RGB8
 
     def unseen(self, city: City, pairs: list[Pair]) -> list[Pair]:
         """The pairs that may be scored."""
         frames, trained = (
-            _Frames([pair.image for pair in pairs]),
+            _Frames([pair.image for pair in pairs], self.pixels),
             [run for run in self.runs if _is_trained(run)],
         )
         met = {run.folder: frames.among(_images(run.sample_folder)) for run in trained}
         if not city.split_name("test") and (any(met.values()) or (self.untraced and len(pairs) >= FEWEST)):
             pairs = _held_out(city, pairs, sure=any(met.values()))
         for folder, seen in met.items():
-            _refuse_trained(folder, city, sorted(seen & {pair.image for pair in pairs}))
+            _refuse_trained(folder, city, sorted(seen & {pair.image for pair in pairs}), self.pixels)
         seen = frames.among([path for run in self.runs for path in _labelled(run)])
         if not (kept := [pair for pair in pairs if pair.image not in seen]):
             raise InputError(f"The model has seen the label of every frame of {city.name}. {_WAY_OUT}")
@@ -75,7 +77,7 @@ def _is_trained(run: Run) -> bool:
     return bool(run.record["command"] == "train")
 
 
-def _refuse_trained(run: Path, city: City, seen: list[Path]) -> None:
+def _refuse_trained(run: Path, city: City, seen: list[Path], pixels: PixelFormat) -> None:
     """A run keeps only a sample of what it was trained on, so leaving these out would not be enough.
 
     A fixed camera's test frames may look like its training frames. There the city's own split stands.
@@ -83,7 +85,7 @@ def _refuse_trained(run: Path, city: City, seen: list[Path]) -> None:
     if not seen:
         return
     has_training = city.split_name("test") and city.folders("images", "train")
-    if not (has_training and _Frames(seen).among(city.frames("train")) == {*seen}):
+    if not (has_training and _Frames(seen, pixels).among(city.frames("train")) == {*seen}):
         raise InputError(f"{run} was trained on frames of {city.name} such as {seen[0]}. {_WAY_OUT}")
     log.warning(f"Test frames such as {seen[0]} look the same as frames in {city.name}'s train split.")
 
@@ -118,13 +120,13 @@ def _images(folder: Path) -> list[Path]:
 class _Frames:
     """Known by their pictures, since a run keeps its copies under other names and at another size."""
 
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
+    def __init__(self, paths: list[Path], pixels: PixelFormat) -> None:
+        self._paths, self._picture = paths, partial(_picture, pixels)
         self._thumbnails = cache(self._thumbnails_through)
 
     def among(self, copies: list[Path]) -> set[Path]:
         found = set()
-        for copy in prefetch(_picture, copies):
+        for copy in prefetch(self._picture, copies):
             # Past this size, a first resize no longer shows in a thumbnail.
             size = Size.of(copy) if min(Size.of(copy)) < 256 else _THUMBNAIL
             own = _thumbnail(copy, size)
@@ -134,13 +136,13 @@ class _Frames:
         return found
 
     def _thumbnails_through(self, size: Size) -> NDArray[np.int16]:
-        each = prefetch(lambda path: _thumbnail(_picture(path), size), self._paths)
+        each = prefetch(lambda path: _thumbnail(self._picture(path), size), self._paths)
         return np.stack(list(track(each, "Looking for learnt frames", len(self._paths))))
 
 
-def _picture(path: Path) -> Frame:
+def _picture(pixels: PixelFormat, path: Path) -> Frame:
     try:
-        return read_frame(path)
+        return rgb_view(read_frame(path, pixels))
     except InputError:  # a broken test frame is named later
         return np.zeros((*_THUMBNAIL[::-1], 3), np.uint8)
 

@@ -22,6 +22,7 @@ WARM_UP_CALLS = 3
 ROUNDS = 10
 MIN_CALLS, MAX_CALLS = 20, 200
 ENOUGH_SECONDS = 2.0
+MOST_SECONDS, FEWEST_CALLS = 60.0, 3  # a large frame's tiles can take minutes
 SETTLING_SECONDS = 0.05
 
 
@@ -52,6 +53,7 @@ def interleave(
             index = (turn + place) % len(groups)
             group, cost = groups[index], costs[index]
             calls = min(MAX_CALLS, max(MIN_CALLS, round((enough or ENOUGH_SECONDS) / cost)))
+            calls = min(calls, max(FEWEST_CALLS, round(MOST_SECONDS / cost)))
             share = len(range(turn, calls, ROUNDS))
             for _ in range(min(share, math.ceil(SETTLING_SECONDS / cost))):
                 _first(group)()

@@ -19,7 +19,7 @@ def measure_rows(
     split: Split,
     scores: list[dict[str, float | None]],
 ) -> list[Row]:
-    frames = [read_frame(path) for path in split.timed]
+    frames = [read_frame(path, split.pixels) for path in split.timed]
     times = interleave([entrant.tasks(frames) for entrant in entrants])
     rows = []
     for entrant, iou, seconds, alone in zip(entrants, scores, times, footprints, strict=True):
@@ -32,7 +32,9 @@ def measure_rows(
             device="cpu" if entrant.onnx else str(entry.device),
             precision=info.precision,
             file=entrant.file,
-            size=str(info.network_size or info.size_for(Size.of(frames[0]))),
+            size=str(
+                (info.tiling and info.tiling.tile) or info.network_size or info.size_for(Size.of(frames[0]))
+            ),
             threads=entry.threads or hardware.cores(),
             miou=mean_score(counted),
             classes_in_mean=len(counted),

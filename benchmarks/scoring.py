@@ -85,15 +85,17 @@ def survey(models: Sequence[Entrant], split: Split, classes: Classes) -> Survey:
     count, differing = len(classes), {}
     total = np.zeros((len(models), len(models), count, count), np.int64)
     frames = track(
-        prefetch(read_or_warn, split.sample), f"Labelling {split.coverage.city}", len(split.sample)
+        prefetch(partial(read_or_warn, pixels=split.pixels), split.sample),
+        f"Labelling {split.coverage.city}",
+        len(split.sample),
     )
     for path, frame in zip(split.sample, frames, strict=True):
         if frame is None:
             continue
         said = [_checked_labels(model, count, frame) for model in models]
-        if split.mask:
-            split.mask.check_fits([Size.of(frame)])
-            said = list(map(split.mask.blank, said))
+        if mask := split.mask_of(path):
+            mask.check_fits([Size.of(frame)])
+            said = list(map(mask.blank, said))
         matrices = np.zeros_like(total)
         for one, other in itertools.combinations_with_replacement(range(len(models)), 2):
             matrix = confusion(said[one], said[other], count)

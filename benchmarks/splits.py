@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from urma.benchmarks.class_sets import ClassSet
 from urma.benchmarks.learnt import Learnt
 from urma.benchmarks.masks import Masks, union
 from urma.benchmarks.places import Place
+from urma.benchmarks.reading import Reading
 from urma.benchmarks.results import Coverage
 from urma.benchmarks.stills import FramePaths
 from urma.data.annotations.archives import as_given
@@ -23,10 +24,12 @@ from urma.data.datasets import City, Pair, find_files, find_frames, parts_with, 
 from urma.data.exported_cities import ExportedCity
 from urma.data.folders import all_footage, is_video, spread
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import Frame, Size, read_frame
+from urma.data.images import Frame, read_frame
 from urma.data.label_files import tally
 from urma.data.labels import UNDRAWN
+from urma.data.orientation import upright_size
 from urma.data.pairs import published_classes
+from urma.data.pixels import RGB8, PixelFormat, ReadingError
 from urma.data.tables import folded
 from urma.data.undrawn import GAPS, advice
 from urma.data.video import DEFAULT_RATE, describe_video
@@ -64,6 +67,11 @@ class Split:
     cautions: Sequence[str] = ()  # for the top of the page
     mask: IgnoreMask | None = None  # the pairs have it too
     stills: FramePaths | None = None  # videos' frames stay on disk as long as this is held
+    pixels: PixelFormat = RGB8
+    piece_masks: Mapping[Path, IgnoreMask] = field(default_factory=dict)
+
+    def mask_of(self, path: Path) -> IgnoreMask | None:
+        return self.piece_masks.get(path, self.mask)
 
 
 def has_labels(city: City) -> bool:
@@ -88,17 +96,17 @@ def where_labels_belong(city: City) -> str:
     return f"Put them in {city.home('labels', 'test')}"
 
 
-def unscored_split(city: City, masks: Masks) -> Split:
+def unscored_split(city: City, masks: Masks, reading: Reading) -> Split:
     """Frames to time and to compare on: test frames if there are any, and otherwise any of the city's."""
     try:
         paths = city.frames("test")
     except InputError:
         paths = city.frames("train") if isinstance(city, ExportedCity) else []
         paths = paths or find_frames(city.layout.root(city.folder, "images") or city.folder)
-    return _sampled(city.name, city.folder, paths, masks)
+    return _sampled(city.name, city.folder, paths, masks, reading)
 
 
-def folder_split(name: str, folder: Path, masks: Masks) -> Split:
+def folder_split(name: str, folder: Path, masks: Masks, reading: Reading) -> Split:
     """The same from any folder of frames and videos. Of the videos, about as many frames as are sampled."""
     footage = all_footage(folder)
     videos, paths = list(filter(is_video, footage)), FramePaths(itertools.filterfalse(is_video, footage))
@@ -109,28 +117,40 @@ def folder_split(name: str, folder: Path, masks: Masks) -> Split:
             paths.add_video(video, rate)
         except InputError as error:
             log.warning(str(error))
-    return replace(_sampled(name, folder, paths, masks), stills=paths)
+    return replace(_sampled(name, folder, paths, masks, reading), stills=paths)
 
 
-def _sampled(name: str, folder: Path, paths: list[Path], masks: Masks) -> Split:
-    timed = list(itertools.islice((path for path in paths if read_or_warn(path) is not None), TIMED_FRAMES))
-    if not timed:
+def _sampled(name: str, folder: Path, paths: list[Path], masks: Masks, reading: Reading) -> Split:
+    readable = (
+        path for path in paths if reading.is_cut(path) or read_or_warn(path, reading.pixels) is not None
+    )
+    if not (timed := list(itertools.islice(readable, TIMED_FRAMES))):
         raise InputError(f"No image in {folder} can be read. Replace them.")
     coverage, mask = _masked(Coverage(name, str(folder.resolve()), 0, (), 0), masks, timed[0])
     # The first timed frame is known to be readable, so the sample never comes to nothing.
     later = paths[paths.index(timed[0]) + 1 :]
-    return Split([], timed, coverage, sample=[timed[0], *spread(later, SAMPLED_FRAMES - 1)], mask=mask)
+    sample, piece_masks = reading.frames([timed[0], *spread(later, SAMPLED_FRAMES - 1)], mask)
+    timed = [path for path in timed if not reading.is_cut(path)] or sample[:1]
+    return Split(
+        [], timed, coverage, sample=sample, mask=mask, pixels=reading.pixels, piece_masks=piece_masks
+    )
 
 
 def _masked(coverage: Coverage, masks: Masks, frame: Path) -> tuple[Coverage, IgnoreMask | None]:
-    used = masks.fitting(Size.of(read_frame(frame))) if masks.masks else []
+    used = masks.fitting(upright_size(frame)) if masks.masks else []
     if (mask := union(used)) is None:
         return coverage, None
     return replace(coverage, masks=tuple(str(one.path) for one in used), ignored_percent=mask.share), mask
 
 
 def check_split(
-    city: City, place: Place, known: ClassSet, spelling: Spelling, masks: Masks, learnt: Learnt
+    city: City,
+    place: Place,
+    known: ClassSet,
+    spelling: Spelling,
+    masks: Masks,
+    learnt: Learnt,
+    reading: Reading,
 ) -> Split:
     """Refuse a split with any broken file, since a score without it could not be compared with another."""
     found, unpaired = city.labelled("test", spelling.label_format)
@@ -141,21 +161,29 @@ def check_split(
     coverage, mask = _masked(coverage, masks, pairs[0].image)
     classes, mapping, is_mapped = _label_classes(city, place, pairs, known, spelling)
     picks = find_picks(city.folder, (run.pick_folder for run in learnt.runs))
-    pairs = [replace(pair, mask=mask) for pair in without_drafts(pairs, classes, picks, city.folder)]
+    large, others = ([pair for pair in pairs if reading.is_cut(pair.image) == cut] for cut in (True, False))
+    pairs = [*(others and without_drafts(others, classes, picks, city.folder)), *large]
+    pairs = [replace(pair, mask=mask) for pair in pairs]
+    frames, pairs = len(pairs), reading.pairs(pairs)
     pixels, stray, empty = _read_all(city, pairs, classes)
     _check_scorable(city, pairs, classes, mapping, pixels)
     no_label = len({*city.frames("test")} & {*unpaired}) if unpaired else 0
     coverage = replace(
         coverage,
-        frames=len(pairs),
+        frames=frames,
         stray_pixels=stray,
         mapping=mapping.describe() if is_mapped else None,
-        unlabelled=max(no_label, len(unpaired) - no_label) + empty + coverage.frames - len(pairs),
+        unlabelled=max(no_label, len(unpaired) - no_label)
+        + sum(not reading.is_piece(one) for one in empty)
+        + coverage.frames
+        - len(pairs),
     )
     is_generated = (place.folder.resolve().parent / GENERATED).is_file()
     cautions = ["These streets are generated, so the figures say nothing about real ones."] * is_generated
     timed = [pair.image for pair in pairs[:TIMED_FRAMES]]
-    return Split(pairs, timed, coverage, classes, mapping, cautions=cautions, mask=mask)
+    return Split(
+        pairs, timed, coverage, classes, mapping, cautions=cautions, mask=mask, pixels=reading.pixels
+    )
 
 
 def _label_classes(
@@ -217,25 +245,27 @@ def _mapping(known: ClassSet, labels: Classes, file: StrPath | None) -> ClassMap
     return known.against(labels)
 
 
-def read_or_warn(path: Path) -> Frame | None:
+def read_or_warn(path: Path, pixels: PixelFormat) -> Frame | None:
     try:
-        return read_frame(path)
+        return read_frame(path, pixels)
+    except ReadingError:
+        raise
     except InputError as error:
         log.warning(str(error))
         return None
 
 
-def _read_all(city: City, pairs: list[Pair], classes: Classes) -> tuple[Counter[int], int, int]:
-    """The pixels of each class, how many are stray, and how many labels ignore every pixel."""
+def _read_all(city: City, pairs: list[Pair], classes: Classes) -> tuple[Counter[int], int, list[Path]]:
+    """The pixels of each class, how many are stray, and the frames whose labels ignore every pixel."""
     findings = prefetch(partial(_inspect, classes), pairs)
-    broken, pixels, stray, empty = {}, Counter[int](), 0, 0
+    broken, pixels, stray, empty = {}, Counter[int](), 0, []
     for pair, finding in zip(pairs, track(findings, f"Checking {city.name}", len(pairs)), strict=True):
         if isinstance(finding, str):
             broken[pair.image] = finding
         else:
             pixels.update(finding[0])
             stray += finding[1]
-            empty += finding[0].keys() == {IGNORE}
+            empty += [pair.image] * (finding[0].keys() == {IGNORE})
     if broken:
         first, *others = broken
         rest = f" Other test frames that cannot be scored: {listing(path.name for path in others)}."

@@ -25,6 +25,8 @@ class Subject:
     bare: bool
     run: Run | None  # for a bare file or a folder of them, the run in which it lies
     name: str = ""  # only where it is one of several
+    tile: str | None = None  # and the size of frames, where its models are not to run as they were made
+    size: str | None = None
 
     def title(self, model: str) -> str:
         """One of its models as the report names it."""

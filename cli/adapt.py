@@ -16,12 +16,19 @@ _METAVARS: dict[object, str] = {int: "N", float: "X", str: "NAME"}
 _SETTINGS = METHODS[DEFAULT_METHOD]
 # --help shows these. --help-all shows the others too, by what they steer.
 _COMMON = (
-    "model", "images", "data", "city", "labels", "ignore", "size", "preset", "steps", "minutes", "out",
-    "resume", "device", "help_all", "help",
+    "model", "images", "data", "city", "labels", "ignore", "size", "tile", "preset", "steps", "minutes",
+    "out", "resume", "device", "help_all", "help",
 )  # fmt: skip
 _SECTIONS = {
     "Options": _COMMON,
-    "Other kinds of model and data": ["family", "classes", "video_rate", "validation", "label_format"],
+    "Other kinds of model and data": [
+        "family",
+        "classes",
+        "bits",
+        "video_rate",
+        "validation",
+        "label_format",
+    ],
     "Repeating and watching a run": ["method", "recipe", "seed", "threads", "accumulate", "tensorboard"],
     **{str(group.__doc__).rstrip("."): list(vars(group)) for group in _SETTINGS.groups().values()},
 }
@@ -65,6 +72,8 @@ def _help_all(ctx: click.Context, _option: click.Parameter, wanted: bool) -> Non
 @options.labels
 @options.video_rate
 @options.size
+@options.tile
+@options.bits
 @options.preset
 @click.option(
     "--method", default=DEFAULT_METHOD, show_default=True, metavar="M", help=f"One of {listing(METHODS, 9)}."

@@ -24,6 +24,9 @@ from urma.errors import CheckError
 @click.option(
     "--backend", metavar="NAME", help="Run exports only with this back end.  [default: all that can]"
 )
+@options.tile
+@options.frame_size
+@options.bits
 @options.threads
 @options.label_format
 @click.option(

@@ -55,6 +55,8 @@ def read_defaults(commands: Mapping[str, click.Command], name: str, args: list[s
             keys -= _beside_the_subject(keys, chosen, options.keys() & typed.keys())
         if name == "bench" and keys & {"city", "data"}:  # images beside them are meant for adapt
             keys.discard("images")
+        if name in ("bench", "predict") and "tile" not in keys | chosen | typed.keys():
+            keys.discard("size")  # which is then meant for adapt
         for one, other in _RIVALS:
             keys -= (other if chosen & one else set()) | (one if chosen & other else set())
             if keys & one and keys & other:

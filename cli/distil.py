@@ -38,6 +38,8 @@ _OF_CANDIDATES = "model", "backend", "export_precision", "family", "classes", "d
 @click.option("--reference", metavar="NAME",
               help="DINOv2, to clean the teacher's labels: a Hub name, a folder, or none.")  # fmt: skip
 @options.video_rate
+@options.tile
+@options.bits
 @click.option("--family", metavar="NAME", help="Of a teacher that is a published checkpoint.")
 @click.option("--classes", metavar="FILE", help="Of a teacher that is a checkpoint or a Hugging Face model.")
 @options.preset

@@ -16,6 +16,7 @@ from urma.cli.terminal import out
 @click.option(
     "--duration", default=30.0, metavar="SECONDS", help="How long to watch a live source.  [default: 30]"
 )
+@options.bits
 @options.backend
 @options.device
 @options.threads

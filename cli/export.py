@@ -33,7 +33,8 @@ class _Batch(click.types.IntParamType):
     is_flag=True,
     help="Also write model.int8.onnx for CPUs, and model.int8-trt.onnx with its engine.",
 )
-@click.option("--size", metavar="WxH", help="The size that the network runs at.  [default: the run's]")
+@click.option("--size", metavar="WxH", help="The size that frames are seen at.  [default: the run's]")
+@options.tile
 @click.option("--camera", metavar="WxH", help="Take frames and give labels of this size, resizing inside.")
 @click.option(
     "--batch",

@@ -56,6 +56,7 @@ def _table(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
     default=None,
     help="Take a checkpoint's moving average, or its last weights.  [default: the average]",
 )
+@options.bits
 @click.option("--out", type=options.PATH, required=True, metavar="MODEL.toml", help="The new model file.")
 def command(**given: Any) -> None:
     """Find a network's class, arguments, head and preprocessing, and write its model file.

@@ -24,6 +24,7 @@ from urma.errors import InputError, UsageError, require
 @click.option("--family", metavar="NAME", help="Of a published checkpoint given as --model.")
 @options.label_format
 @options.video_rate
+@options.bits
 @click.option("--every-file", is_flag=True, help="Decode every image and label, and not only a sample.")
 @click.option("--strict", is_flag=True, help="Exit with status 1 if there is a problem.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and nothing else.")

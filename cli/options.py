@@ -48,6 +48,15 @@ label_format = click.option(
 video_rate = click.option(
     "--video-rate", type=float, metavar="X", help="Frames to take from each second of video.  [default: 1]"
 )
+bits = click.option(
+    "--bits", type=int, metavar="N", help="The depth of frames that do not fill their 16 bits, such as 12."
+)
+tile = click.option(
+    "--tile", metavar="WxH", help="Work on overlapping tiles of each frame, and do not shrink it. Or 'none'."
+)
+frame_size = click.option(
+    "--size", metavar="WxH", help="With tiles, the size that frames are given first.  [default: their own]"
+)
 
 
 def typed(*words: object) -> str:

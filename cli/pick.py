@@ -21,6 +21,7 @@ from urma.cli.terminal import out
 @click.option("--images", multiple=True, type=options.PATH, metavar="DIR",
               help="Any folder of frames or videos, or one video. Repeat for several.")  # fmt: skip
 @options.video_rate
+@options.bits
 @options.device
 def command(**given: Any) -> None:
     """Choose frames that cover the place and hold its rare classes, with the run's masks as drafts for CVAT.

@@ -18,7 +18,7 @@ from urma.errors import InputError, listing
     multiple=True,
     default=["index"],
     metavar="KIND",
-    help="index, colour, overlay or confidence. Repeat for several.  [default: index]",
+    help="index, colour, overlay, confidence or probabilities. Repeat for several.  [default: index]",
 )
 @click.option(
     "--opacity", default=0.5, show_default=True, metavar="X", help="Of an overlay's colours, 0 to 1."
@@ -31,6 +31,9 @@ from urma.errors import InputError, listing
     metavar="SECONDS",
     help="How long to try again when a live source breaks, or inf.  [default: 30]",
 )
+@options.tile
+@options.frame_size
+@options.bits
 @options.backend
 @options.device
 @click.option("--precision", metavar="NAME", help="A run's fp32, fp16 or int8 file, or bf16 with openvino.")

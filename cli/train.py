@@ -23,6 +23,7 @@ from urma.cli.terminal import out
     "--model", type=options.PATH, metavar="MODEL", help="A model file or a run, in place of --arch."
 )
 @options.size
+@options.bits
 @options.out
 @click.option("--steps", default=SourceTraining.steps, metavar="N", help="Training steps.")
 @click.option("--lr", default=SourceTraining.lr, metavar="X", help="AdamW's highest learning rate.")

@@ -8,6 +8,7 @@ import onnx
 
 from urma.adapt.models.model import Model
 from urma.data.images import Frame, Size, resize_frame
+from urma.data.pixels import PixelFormat
 from urma.export.fp16 import nodes_at_risk, to_fp16
 from urma.export.graph import build_graph
 from urma.export.int8.quantisation import CPU, TENSORRT, Form, quantisable, to_int8, with_rest_in_fp16
@@ -23,7 +24,10 @@ class Draft:
 
     def __init__(self, model: Model, size: Size, frame: Frame) -> None:
         classes = model.classes
-        self._info = ModelInfo(names=classes.names, colours=classes.colours, size=size, resize=model.resize)
+        pixels = PixelFormat(model.channels, frame.dtype.name)
+        self._info = ModelInfo(
+            names=classes.names, colours=classes.colours, size=size, resize=model.resize, pixels=pixels
+        )
         self._model, self._frames = model, [resize_frame(frame, size, model.resize)]
 
     def write(self, path: Path) -> Path:
@@ -40,7 +44,7 @@ class Draft:
 
     @cached_property
     def _graph(self) -> onnx.ModelProto:
-        return build_graph(self._model, self._info.size)
+        return build_graph(self._model, self._info.size, dtype=self._info.pixels.dtype)
 
     @cached_property
     def _for_cpus(self) -> onnx.ModelProto:

@@ -18,7 +18,7 @@ def check_engine(engine: Path, source: Path) -> str:
     if find_gpu() is None:
         return "With no GPU here, it has not been run."
     with Segmenter(engine) as segment:
-        blobs = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+        blobs = np.random.default_rng(0).integers(0, 256, (6, 8, segment.pixels.channels), np.uint8)
         frame = resize_frame(blobs, segment.info.size)
         labels = segment(frame)
     if importlib.util.find_spec("onnxruntime") is None:

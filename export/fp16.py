@@ -40,8 +40,10 @@ def with_harsh_light(frames: Iterable[Frame]) -> Iterator[Frame]:
     for index, frame in enumerate(frames):
         yield frame
         if not index:
-            top = np.iinfo(frame.dtype).max
-            yield np.minimum(frame * (top / max(1, np.percentile(frame, 30))), top).astype(frame.dtype)
+            top = 255 if frame.dtype == np.uint8 else 1
+            yield np.minimum(frame * (top / max(top / 255, np.percentile(frame, 30))), top).astype(
+                frame.dtype
+            )
             yield ((frame > frame.mean()) * top).astype(frame.dtype)
 
 

@@ -12,7 +12,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from urma.adapt.models.model import Model
 from urma.data.images import Size
+from urma.data.pixels import BYTES
 from urma.errors import InputError
 from urma.export.collection import without_collection
 from urma.export.diagnostics import diagnose
@@ -27,7 +29,10 @@ MAX_WEIGHT_BYTES = 2 * 10**9  # one ONNX file holds under 2 GiB
 
 
 class Deployed(nn.Module):
-    """The exported contract around a model: uint8 N×H×W×3 frames in, uint8 N×H×W labels out."""
+    """The exported contract around a model: N×H×W×C frames in, uint8 N×H×W labels out.
+
+    Frames of more than 8 bits come as floats from 0 to 1, since TensorRT takes no 16-bit integers.
+    """
 
     def __init__(self, model: nn.Module, outputs: Sequence[str]) -> None:
         super().__init__()
@@ -35,13 +40,23 @@ class Deployed(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         # TensorRT transposes no uint8, and casts to and from it only by way of float.
+        pixels = (255 * image if image.is_floating_point() else image.float()).permute(0, 3, 1, 2)
         with ExportablePooling():
-            logits = self.model(image.float().permute(0, 3, 1, 2))
-        found = {LABELS: logits.argmax(1).float().to(torch.uint8)}
-        if len(self.outputs) > 1:
-            found[PROBABILITIES] = logits.softmax(1)
-            found[CONFIDENCE] = found[PROBABILITIES].amax(1)
+            if len(self.outputs) == 1:
+                return (self.model(pixels).argmax(1).float().to(torch.uint8),)
+            logits, probabilities, confidence = outputs_of(self.model, pixels)
+        labels = logits.argmax(1).float().to(torch.uint8)
+        found = {LABELS: labels, PROBABILITIES: probabilities, CONFIDENCE: confidence}
         return tuple(found[name] for name in self.outputs)
+
+
+def outputs_of(model: nn.Module, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits, each class's probability, and that of each pixel's label."""
+    if not (isinstance(model, Model) and model.sigmoids):
+        probabilities = (logits := model(pixels)).softmax(1)
+        return logits, probabilities, probabilities.amax(1)
+    logits, probabilities = model.with_probabilities(pixels)
+    return logits, probabilities, (probabilities * (logits == logits.amax(1, keepdim=True))).amax(1)
 
 
 def build_graph(
@@ -51,8 +66,9 @@ def build_graph(
     batch: int | None = 1,
     dynamic: bool = False,
     outputs: Sequence[str] = (LABELS,),
+    dtype: str = BYTES,
 ) -> onnx.ModelProto:
-    """The graph of a model that maps N×3×H×W pixels to logits, with batch normalisation folded.
+    """The graph of a model that maps N×C×H×W pixels to logits, with batch normalisation folded.
 
     It is traced at `size`. A dynamic graph keeps whatever branches the network takes at that size.
     A `batch` of None is left free.
@@ -64,7 +80,8 @@ def build_graph(
             f"{MAX_WEIGHT_BYTES / 10**9:g} GB. Use a smaller network."
         )
     deployed = Deployed(model, outputs).eval()
-    example = torch.zeros(batch or 2, size.height, size.width, 3, dtype=torch.uint8)
+    shape = batch or 2, size.height, size.width, model.channels if isinstance(model, Model) else 3
+    example = torch.zeros(shape, dtype=getattr(torch, dtype))
     free = ({} if batch else {0: "batch"}) | ({1: "height", 2: "width"} if dynamic else {})
     try:
         with quiet(), without_collection(), torch.no_grad():

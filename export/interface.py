@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from urma.data.images import MAX_SIDE, MIN_SIDE, Size
+from urma.data.tiles import NO_TILES, Tiling, chosen_tiling
 from urma.errors import InputError, UsageError, listing
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.info import CONFIDENCE, DYNAMIC, DYNAMIC_BATCH, LABELS, MAX_BATCH, PROBABILITIES, ModelInfo
@@ -16,6 +17,7 @@ class Request:
     """The options that decide the interface, under their names on the command line. None was not given."""
 
     size: Size | None = None
+    tile: Size | str | None = None
     camera: Size | None = None
     batch: int | str | None = None
     dynamic: bool | None = None
@@ -35,7 +37,8 @@ class Request:
     def of(cls, info: ModelInfo) -> "Request":
         """The options that give this interface."""
         return cls(
-            size=info.network_size or info.size,
+            size=info.tiling.frame_size if info.tiling else info.network_size or info.size,
+            tile=info.tiling.tile if info.tiling else NO_TILES,
             camera=info.size if info.network_size else None,
             batch=DYNAMIC if info.dynamic_batch else info.batch,
             dynamic=info.dynamic,
@@ -45,7 +48,17 @@ class Request:
             probabilities=PROBABILITIES in info.outputs,
         )
 
-    def interface(self, usual: Size) -> ModelInfo:
+    def interface(self, usual: Size, tiled: Tiling | None = None) -> ModelInfo:
+        """For a run that works at the size `usual`, perhaps in tiles. Blending takes probabilities."""
+        if tiling := chosen_tiling(self.tile, self.size, tiled):
+            if self.camera or self.dynamic or self.min_size or self.max_size:
+                raise UsageError(
+                    "A tiled export takes tiles of one size, from frames of any. Leave out --camera and "
+                    "--dynamic, or pass --tile none."
+                )
+            size = usual if tiled and tiled.tile == tiling.tile else tiling.tile
+            whole = replace(self, size=size, tile=NO_TILES, probabilities=True)
+            return replace(whole.interface(usual), tiling=tiling)
         size, smallest, largest = self.size or usual, self.min_size, self.max_size
         if self.dynamic or smallest or largest:
             smallest = smallest or Size(*(max(side // 2, MIN_SIDE) for side in size))
@@ -102,6 +115,10 @@ def exported_info(folder: Path) -> ModelInfo | None:
 
 def describe(info: ModelInfo) -> str:
     words = [str(info.network_size or info.size)]
+    if info.tiling:
+        words.append(str(info.tiling))
+    if not info.pixels.is_rgb8:
+        words.append(str(info.pixels))
     if info.dynamic:
         words.append(f"or any size from {info.min_size} to {info.max_size}")
     if info.network_size:

@@ -3,6 +3,7 @@
 from urma.adapt.models.model import load_model
 from urma.runs.folder import Run
 from urma.runs.lineage import first_source
+from urma.runtime.info import CAMERA
 from urma.system.files import sha256
 
 
@@ -24,4 +25,5 @@ def origin_of(run: Run, network: str) -> dict[str, object]:
         "city": ", ".join(run.cities) or None,
         "method": run.record.get("method"),
         "weights_sha256": sha256(run.product_weights),
+        **({CAMERA: run.record[CAMERA]} if CAMERA in run.record else {}),
     }

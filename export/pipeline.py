@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from urma.data.images import SizeLike, parse_size
+from urma.data.tiles import NO_TILES, chosen_tiling
 from urma.errors import CheckError, InputError, UsageError
 from urma.export.engine import TIMING_CACHE
 from urma.export.interface import Request, exported_info, parse_batch
@@ -27,6 +28,7 @@ def export(
     fp16: bool = False,
     int8: bool = False,
     size: SizeLike | None = None,
+    tile: SizeLike | None = None,
     camera: SizeLike | None = None,
     batch_size: int | str | None = None,
     dynamic: bool = False,
@@ -44,6 +46,7 @@ def export(
     `run` defaults to the newest under runs/, and `size` to the run's. A `dynamic` export takes any size from
     `min_size` to `max_size`, by default half and twice `size`, and giving either makes it dynamic.
     With `camera`, the files take and give that size, and resize to `size` inside the graph.
+    With `tile`, by default the run's, the runtime blends tiles of each frame, which it first gives `size`.
     `batch_size` is a number, by default 1, or "dynamic".
 
     Where the folder holds an export, the new files get its input and outputs, and other ones are refused.
@@ -54,6 +57,7 @@ def export(
     sizes = {"size": size, "camera": camera, "min_size": min_size, "max_size": max_size}
     request = Request(
         **{key: None if one is None else parse_size(one) for key, one in sizes.items()},
+        tile=tiling.tile if (tiling := chosen_tiling(tile, None, None)) else tile and NO_TILES,
         batch=parse_batch(batch_size),
         dynamic=dynamic or None,
         confidence=confidence or None,
@@ -122,7 +126,7 @@ def _remove_if_unused(folder: Path) -> None:
 
 def _interface(request: Request, run: Run, folder: Path) -> ModelInfo:
     if (earlier := exported_info(folder)) is None:
-        return request.interface(run.size)
+        return request.interface(run.size, run.tiling)
     if earlier.origin.get("weights_sha256") != sha256(run.product_weights):
         raise UsageError(
             f"{folder} holds an export of other weights than those of {run.folder}. "

@@ -56,6 +56,7 @@ class StagedExport:
             names=self.model.classes.names,
             colours=self.model.classes.colours,
             resize=self.model.resize,
+            pixels=run.pixels,
             precision="fp32",
             model=kind_of(run),
             origin=origin_of(run, self.model.name),
@@ -71,7 +72,14 @@ class StagedExport:
         # The last size is an odd one. Code that pads or resizes only where it must does so there.
         traced = others[-1].size if others else info.size
         batch = None if info.dynamic_batch else info.batch
-        self.graph = build_graph(self.model, traced, batch=batch, dynamic=info.dynamic, outputs=info.outputs)
+        self.graph = build_graph(
+            self.model,
+            traced,
+            batch=batch,
+            dynamic=info.dynamic,
+            outputs=info.outputs,
+            dtype=info.pixels.dtype,
+        )
         check_loads(self.graph)
         if info.dynamic:
             _check_takes_usual_size(self.graph, info, traced)
@@ -79,7 +87,10 @@ class StagedExport:
         self.expected = [expect(self.model, sample, info) for sample in (self.sample, *others)]
         # An earlier record is kept: near ties fall otherwise on another machine, and would change every file.
         origin = {**info.origin, BASELINE: shape.origin.get(BASELINE) or self._baseline().to_json()}
-        self.info, self.published = replace(info, origin=origin), replace(self.published, origin=origin)
+        thresholds = self.model.thresholds(info.size) if info.outputs[1:] else None
+        self.info, self.published = (
+            replace(one, origin=origin, thresholds=thresholds) for one in (info, self.published)
+        )
 
     def build(self, *, fp16: bool, int8: bool) -> Exported:
         """Make the files that were asked for, and those earlier ones that they would make stale."""
@@ -120,7 +131,7 @@ class StagedExport:
         return reasons, left
 
     def _baseline(self) -> Baseline:
-        frames = map(read_frame, self.sample.paths)
+        frames = (read_frame(path, self.info.pixels) for path in self.sample.paths)
         return Baseline.of(zip(frames, self.expected[0].labels, strict=True), len(self.info.names))
 
     @cached_property
@@ -229,6 +240,8 @@ def _check_size_of_scores(info: ModelInfo) -> None:
 def _check_camera(info: ModelInfo) -> None:
     if (size := info.network_size) is None:
         return
+    if not info.pixels.is_rgb8:
+        raise UsageError(f"--camera is for 8-bit RGB, and this model takes {info.pixels}. Leave it out.")
     pixels = max(info.size.width, size.width) * max(info.size.height, size.height)
     planes = max(3, len(info.names) * (PROBABILITIES in info.outputs))
     if pixels > MAX_PIXELS or info.batch * planes * pixels > MAX_SCORES:
@@ -265,7 +278,9 @@ def _check_other_sizes(model: Model, others: list[Sample]) -> None:
 
 def _check_takes_usual_size(graph: onnx.ModelProto, info: ModelInfo, traced: Size) -> None:
     try:
-        labels = in_memory(graph, integers=True)(np.zeros(info.input_shape(frames=1), np.uint8))[LABELS]
+        labels = in_memory(graph, integers=True)(np.zeros(info.input_shape(frames=1), info.pixels.dtype))[
+            LABELS
+        ]
         cause = None if Size.of(labels[0]) == info.size else f"it gives labels of {Size.of(labels[0])}"
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         cause = first_line(error)

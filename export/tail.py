@@ -63,7 +63,7 @@ def _pays(model: onnx.ModelProto, coarse: ir.Value, info: ModelInfo) -> bool:
         probed = onnx.ModelProto()
         probed.CopyFrom(model)
         probed.graph.output.add().name = str(coarse.name)
-        blank = np.zeros(info.input_shape(frames=1), np.uint8)
+        blank = np.zeros(info.input_shape(frames=1), info.pixels.dtype)
         sides = open_session(probed).run([coarse.name], {INPUT: blank})[0].shape
     _, usual, largest = info.size_range
     height = (sides[2] or 0) * largest.height / usual.height

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from urma.data.pixels import BYTES
 from urma.errors import InputError, UsageError, listing
 from urma.runtime.backends.tensorrt.engine_record import read_record
 from urma.runtime.backends.tensorrt.library import RTX
@@ -28,7 +29,7 @@ NO_TF32 = """execution_accelerators { gpu_execution_accelerator [
 _OF_ONE_VERSION = "urma.origin", "urma.model", "urma.precision"
 # The lines of a config that a client depends on.
 _INTERFACE = re.compile(
-    r'^(?:backend:|input |output |parameters \{ key: "urma\.(?:classes|\w*size)").*', re.M
+    r'^(?:backend:|input |output |parameters \{ key: "urma\.(?:classes|bits|tile|\w*size)").*', re.M
 )
 
 
@@ -151,7 +152,10 @@ def _tensors(info: ModelInfo) -> Iterator[str]:
     batch = [] if info.dynamic_batch else [info.batch]
     sides = (-1, -1) if info.dynamic else (info.size.height, info.size.width)
     tensors = {
-        INPUT: ("TYPE_UINT8", [*batch, *sides, 3]),
+        INPUT: (
+            "TYPE_UINT8" if info.pixels.dtype == BYTES else "TYPE_FP32",
+            [*batch, *sides, info.pixels.channels],
+        ),
         LABELS: ("TYPE_UINT8", [*batch, *sides]),
         CONFIDENCE: ("TYPE_FP32", [*batch, *sides]),
         PROBABILITIES: ("TYPE_FP32", [*batch, len(info.names) or -1, *sides]),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from urma.adapt.models.model import Model, as_pixels
 from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
+from urma.data.pixels import RGB8, PixelFormat
 from urma.errors import CheckError, UnavailableError, UrmaError, first_line
 from urma.export.agreement import (
     LIMITS,
@@ -28,13 +29,14 @@ from urma.export.agreement import (
     sum_of,
     without_near_ties,
 )
+from urma.export.graph import outputs_of
 from urma.export.sessions import batches, check_device, open_session
 from urma.metrics.scores import Confusion, class_iou, confusion
 from urma.runtime.backends.selection import open_runner
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, PROBABILITIES, ModelInfo
 from urma.system.progress import track
 
-Network = Callable[[NDArray[np.uint8]], dict[str, NDArray[Any]]]
+Network = Callable[[NDArray[Any]], dict[str, NDArray[Any]]]
 
 OTHER_SIZE_FRAMES = 2
 _WAYS_OUT = {
@@ -51,10 +53,11 @@ class Sample:
     paths: list[Path]
     size: Size
     resize: str
+    pixels: PixelFormat = RGB8
 
     def frames(self, purpose: str) -> Iterator[Frame]:
         for path in track(self.paths, purpose):
-            yield resize_frame(read_frame(path), self.size, self.resize)
+            yield resize_frame(read_frame(path, self.pixels), self.size, self.resize)
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,10 @@ def samples(paths: list[Path], info: ModelInfo) -> list[Sample]:
         sides = zip(usual, end, largest, strict=True)
         sizes.append(Size(*(min((one + other) // 2 | 1, most) for one, other, most in sides)))
     few = paths[:: max(1, len(paths) // OTHER_SIZE_FRAMES)][:OTHER_SIZE_FRAMES]
-    return [Sample(paths if size == usual else few, size, info.resize) for size in dict.fromkeys(sizes)]
+    return [
+        Sample(paths if size == usual else few, size, info.resize, info.pixels)
+        for size in dict.fromkeys(sizes)
+    ]
 
 
 @torch.no_grad()
@@ -110,7 +116,7 @@ def expect(model: Model, sample: Sample, info: ModelInfo) -> Expected:
     for index, frame in enumerate(sample.frames("Labelling with torch")):
         pixels = as_pixels([resize_frame(frame, info.network_size or sample.size, info.resize)])
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 has only fp16's digits
-            logits = model(pixels.to(device))[0]
+            logits, _, confidence = (each[0] for each in outputs_of(model, pixels.to(device)))
         best = logits.max(0)
         if not best.values.isfinite().all():  # both sides would give class 0, and so agree
             raise CheckError(
@@ -121,7 +127,7 @@ def expect(model: Model, sample: Sample, info: ModelInfo) -> Expected:
         second = logits.scatter(0, best.indices[None], -torch.inf).amax(0)
         labels, leads = expected.labels[-1], (best.values - second).cpu().numpy()
         expected.clear.append({name: without_near_ties(labels, leads, tie) for name, tie in NEAR_TIE.items()})
-        expected.confidences.append(logits.softmax(0).amax(0).cpu().numpy() if info.outputs[1:] else None)
+        expected.confidences.append(confidence.cpu().numpy() if info.outputs[1:] else None)
     return expected
 
 

@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from urma.data.folders import is_video
+from urma.data.images import is_large
+from urma.data.tiff import read_tiff
 from urma.data.video import Video, describe_streams
 from urma.errors import UrmaError, listing
 from urma.runtime.addresses import Address
@@ -26,7 +28,7 @@ Recipes = Mapping[str, str]  # for each kind to write, a digest of all but the i
 
 @dataclass(frozen=True)
 class Destination:
-    pictures: dict[str, Path]  # by kind: a PNG file, or for a video a folder of them
+    pictures: dict[str, Path]  # by kind: a file, or for a video a folder of them
     videos: dict[str, Path]
 
     @property
@@ -44,8 +46,13 @@ class Job:
     stream: Video | None = None  # a further one than the video's main one
 
 
-def frame_path(folder: Path, index: int) -> Path:
-    return folder / f"frame-{index:06}.png"
+def frame_path(folder: Path, index: int, kind: str) -> Path:
+    return folder / f"frame-{index:06}{KINDS[kind].suffix}"
+
+
+def gives_tiffs(source: Path) -> bool:
+    """Whether its results are TIFFs: they lie where it does on the map, and can be written in windows."""
+    return (tiff := read_tiff(source)) is not None and (tiff.georeferenced or is_large(tiff))
 
 
 def plan(sources: Mapping[Path, Path], out: Path, recipes: Recipes, frames: bool) -> tuple[list[Job], Path]:
@@ -101,7 +108,7 @@ class _Naming:
         shares_stem = self._stems[_key(wanted.with_suffix(""))] > 1
         camera = f"_stream{stream.stream}" if stream else ""
         for kind, recipe in recipes.items():
-            suffix = _suffix(kind, is_video(source), frames)
+            suffix = ".tif" if gives_tiffs(source) else _suffix(kind, is_video(source), frames)
             names = _names(wanted, camera + KINDS[kind].ending + suffix, shares_stem)
             path = usual = next(names)
             while not self._claim(path, suffix, source, recipe):
@@ -155,7 +162,7 @@ def _numbered(stem: str, number: int) -> str:
 
 def _suffix(kind: str, moving: bool, frames: bool) -> str:
     if not moving:
-        return ".png"
+        return KINDS[kind].suffix
     return ".mp4" if KINDS[kind].for_eyes and not frames else ""
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from urma.data.folders import is_video
-from urma.data.images import Frame, read_frame, resize_frame
+from urma.data.images import Frame, Size, read_frame, resize_frame
+from urma.data.tiles import cut, windows
 from urma.errors import InputError, UsageError, first_line
 from urma.runs.folder import Run
 from urma.runtime.drift_measures import BASELINE, FORMAT, Baseline, measure, measure_named
+from urma.runtime.info import LABELS
 from urma.runtime.segmenter import Segmenter
 from urma.runtime.sources import read_frames
 from urma.system.files import StrPath, check_format
@@ -53,17 +55,20 @@ def drift(
     backend: str | None = None,
     device: str | None = None,
     threads: int | None = None,
+    bits: int | None = None,
 ) -> Drift:
     """Compare images, folders, videos or live sources with what `model`'s export recorded of its frames.
 
-    `model` and the last three options are as for `Segmenter`. Video gives a frame a second, and a live source
+    `model` and the last four options are as for `Segmenter`. Video gives a frame a second, and a live source
     is watched for `duration` seconds. Of many frames, 200 to 400 are taken evenly.
     """
     if not duration > 0:
         raise UsageError(f"The duration is {duration}. Give a number of seconds above 0.")
-    with Segmenter(model, backend=backend, device=device, threads=threads) as segmenter:
+    with Segmenter(model, backend=backend, device=device, threads=threads, bits=bits) as segmenter:
         baseline = baseline_of(segmenter)
-        with closing(read_frames(inputs, rate=1, seconds=duration, choose=_evenly)) as read:
+        with closing(
+            read_frames(inputs, rate=1, seconds=duration, choose=_evenly, pixels=segmenter.pixels)
+        ) as read:
             measured = measure_frames(segmenter, baseline, (one.frame for one in track(read, "Measuring")))
         return compare(baseline, measured, segmenter.info.names)
 
@@ -86,7 +91,8 @@ def baseline_of(segmenter: Segmenter) -> Baseline:
             "release of urma, and use the new file."
         )
     log.info(f"{path.name} has no record of its frames, so they are read from the run")
-    return Baseline.of(((frame, segmenter(frame)) for frame in map(read_frame, run.sample())), classes)
+    frames = (read_frame(path, segmenter.pixels) for path in run.sample())
+    return Baseline.of(((frame, segmenter(frame)) for frame in frames), classes)
 
 
 def measure_frames(segmenter: Segmenter, baseline: Baseline, frames: Iterable[Frame]) -> list[Measured]:
@@ -95,11 +101,21 @@ def measure_frames(segmenter: Segmenter, baseline: Baseline, frames: Iterable[Fr
     stride = 1
     for index, frame in enumerate(frames):
         if index % stride == 0:
+            frame = _a_tile(frame, segmenter, len(kept))
             resized = resize_frame(frame, baseline.size_for(frame), segmenter.info.resize)
-            kept.append(measure(resized, segmenter(resized), len(segmenter.info.names)))
+            labels = segmenter.run(segmenter.prepare(resized), [LABELS])[LABELS][0]
+            kept.append(measure(resized, labels, len(segmenter.info.names)))
         if len(kept) == 2 * MOST_FRAMES:
             kept, stride = kept[::2], 2 * stride
     return kept
+
+
+def _a_tile(frame: Frame, segmenter: Segmenter, number: int) -> Frame:
+    """A tiled model's record is of tiles, so each frame gives one, from a place of its own."""
+    if not (tiling := segmenter.tiling):
+        return frame
+    places = windows(Size.of(seen := tiling.scaled(frame, segmenter.info.resize)), tiling.tile)
+    return cut(seen, places[np.random.default_rng(number).integers(len(places))])
 
 
 def compare(baseline: Baseline, measured: Sequence[Mapping[str, float]], classes: Sequence[str]) -> Drift:

@@ -96,7 +96,7 @@ def measure_named(name: str, classes: Sequence[str]) -> Measure:
 
 
 def _appearance(frame: Frame) -> dict[str, Any]:
-    planes = np.moveaxis(frame, -1, 0).astype(np.float32, order="C")
+    planes = np.moveaxis(frame, -1, 0).astype(np.float32, order="C") * (1 if frame.dtype == np.uint8 else 255)
     red, green, blue = planes if len(planes) == 3 else [planes.mean(0)] * 3
     grey = (red + green + blue) / 3
     contrast, fine, coarse = grey.std(), _steps(grey, 1), _steps(grey, 4)

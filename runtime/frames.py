@@ -1,11 +1,14 @@
 """What a frame may be. Its shape and type are checked here and nowhere else."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from urma.data.images import MAX_PIXELS, Frame, Size, resize_labels
+from urma.data.pixels import BYTES, PixelFormat, ReadingError
 from urma.errors import InputError, first_line
 from urma.runtime.cuda.arrays import GpuArray, SupportsDLPack
 
@@ -41,17 +44,36 @@ def host_array(frame: Any) -> NDArray[Any]:
         ) from None
 
 
-def check_frame(frame: AnyFrame) -> None:
-    if frame.ndim != 3 or frame.shape[2] != 3:
-        raise InputError(f"The frame has shape {frame.shape}, not H×W×3. {_reshaping(frame.shape)}")
-    if frame.dtype != np.uint8:
+def check_frame(frame: AnyFrame, pixels: PixelFormat) -> None:
+    """A model of 8 bits takes wider integers only where it knows their depth."""
+    if frame.shape[2:] != (pixels.channels,) and (frame.ndim, pixels.channels) != (2, 1):
+        way_out = _reshaping(frame.shape) if pixels.channels == 3 else "Give the model's channels, last."
+        raise InputError(f"The frame has shape {frame.shape}, not H×W×{pixels.channels}. {way_out}")
+    kinds = "uif" if pixels.dtype != BYTES else "ui" if pixels.bits else ""
+    if frame.dtype != np.uint8 and frame.dtype.kind not in kinds:
+        way_out = " For 10 to 16 bits, give Segmenter their number as bits=N." * (frame.dtype == np.uint16)
         raise InputError(
             f"The frame holds {frame.dtype}. Give uint8 from 0 to 255: the model normalises its own input."
+            + way_out
         )
     if frame.size == 0:
         raise InputError(f"The frame is {size_of(frame)}, so it has no pixels. Check how it was cropped.")
-    if frame.size > 3 * MAX_PIXELS:
+    if math.prod(size_of(frame)) > MAX_PIXELS:
         raise InputError(f"The frame has over {MAX_PIXELS // 10**6} million pixels. Make it smaller.")
+
+
+def converted(frame: Frame, pixels: PixelFormat) -> Frame:
+    """In the model's type. Integers are as the camera gives them, and floats run from 0 to 1."""
+    values = np.atleast_3d(frame)
+    if values.dtype.kind != "f" or pixels.bits == 1:
+        return pixels.of(values, "The frame")
+    try:
+        return replace(pixels, bits=None).of(values, "The frame")
+    except ReadingError:
+        raise InputError(
+            f"The frame has floats from {np.nanmin(values):g} to {np.nanmax(values):g}. "
+            "Give floats from 0 to 1, or the camera's own integers."
+        ) from None
 
 
 def check_labels(labels: GpuArray, frame: AnyFrame) -> None:

@@ -8,19 +8,22 @@ from typing import Any
 
 from urma.data.classes import Colour
 from urma.data.images import RESIZES, Size, parse_size
+from urma.data.pixels import BYTES, RGB8, PixelFormat
+from urma.data.tiles import Thresholds, Tiling
 from urma.errors import InputError, UsageError, first_line, listing
 from urma.system.files import check_format
 
-FORMAT = 1
+FORMAT = 2  # of a tiled export, which an urma that knows only 1 would run on shrunken frames. Others are 1
 FORMAT_KEY = "urma.format"
 UNKNOWN = "unknown"
-INPUT = "image"  # uint8, N×H×W×3
+INPUT = "image"  # N×H×W×C, as `ModelInfo.pixels` says: usually uint8 RGB
 LABELS = "labels"  # uint8, N×H×W
 CONFIDENCE = "confidence"  # float32, N×H×W
 PROBABILITIES = "probabilities"  # float32, N×C×H×W
 OUTPUTS = LABELS, CONFIDENCE, PROBABILITIES
 MAX_BATCH = 256
 DYNAMIC = "dynamic"
+CAMERA = "camera_size"  # in the origin: of the largest frames that the model was adapted to
 DYNAMIC_BATCH = 8  # the most frames in a dynamic batch, unless the file states another number
 
 
@@ -31,6 +34,7 @@ class ModelInfo:
     A dynamic export takes any size from `min_size` to `max_size`, and `size` is the one that it is tuned for.
     An export for a camera takes frames of `size`, and resizes them to `network_size` inside its graph.
     With `dynamic_batch`, the network takes any number of frames from 1 to `batch`.
+    With `tiling`, it is meant for tiles of a frame, which the runtime cuts and blends.
     """
 
     names: tuple[str, ...] = ()
@@ -43,6 +47,9 @@ class ModelInfo:
     dynamic_batch: bool = False
     outputs: tuple[str, ...] = (LABELS,)
     resize: str = "bilinear"
+    pixels: PixelFormat = RGB8
+    tiling: Tiling | None = None
+    thresholds: Thresholds | None = None  # where the probabilities are a sigmoid for each class
     precision: str = UNKNOWN  # fp32, fp16 or int8
     model: str = UNKNOWN  # source, adapted or student
     origin: Mapping[str, Any] = field(default_factory=dict, hash=False)  # anything that JSON holds
@@ -93,7 +100,7 @@ class ModelInfo:
     def input_shape(self, size: Size | None = None, frames: int | None = None) -> tuple[int, int, int, int]:
         """For so many frames, or else for a full batch."""
         size = size or self.size
-        return self.batch_for(frames or self.batch), size.height, size.width, 3
+        return self.batch_for(frames or self.batch), size.height, size.width, self.pixels.channels
 
     @property
     def shape_range(self) -> tuple[tuple[int, int, int, int], ...]:
@@ -110,9 +117,15 @@ class ModelInfo:
             "urma.batch": DYNAMIC if self.dynamic_batch else self.batch > 1 and str(self.batch),
             "urma.max_batch": self.dynamic_batch and str(self.batch),
             "urma.outputs": len(self.outputs) > 1 and json.dumps(self.outputs),
+            "urma.channels": self.pixels.channels != 3 and str(self.pixels.channels),
+            "urma.dtype": self.pixels.dtype != BYTES and self.pixels.dtype,
+            "urma.bits": self.pixels.bits and str(self.pixels.bits),
+            "urma.tile": self.tiling and str(self.tiling.tile),
+            "urma.frame_size": self.tiling and self.tiling.frame_size and str(self.tiling.frame_size),
+            "urma.thresholds": self.thresholds and json.dumps(self.thresholds._asdict()),
         }
         return {
-            FORMAT_KEY: str(FORMAT),
+            FORMAT_KEY: str(FORMAT if self.tiling else 1),
             "urma.classes": json.dumps(self.names),
             "urma.colours": json.dumps(self.colours),
             "urma.size": str(self.size),
@@ -136,6 +149,7 @@ class ModelInfo:
                 max_size=_size(metadata.get("urma.max_size")),
                 network_size=_size(metadata.get("urma.network_size")),
                 **_batch(metadata),
+                **_frames(metadata),
                 outputs=tuple(json.loads(metadata.get("urma.outputs", f'["{LABELS}"]'))),
                 resize=_resize(metadata["urma.resize"]),
                 precision=metadata["urma.precision"],
@@ -162,6 +176,19 @@ def _batch(metadata: Mapping[str, str]) -> dict[str, Any]:
     if metadata.get("urma.batch") == DYNAMIC:
         return {"batch": int(metadata.get("urma.max_batch", DYNAMIC_BATCH)), "dynamic_batch": True}
     return {"batch": int(metadata.get("urma.batch", 1))}
+
+
+def _frames(metadata: Mapping[str, str]) -> dict[str, Any]:
+    bits, tile, sigmoids = metadata.get("urma.bits"), _size(metadata.get("urma.tile")), None
+    if text := metadata.get("urma.thresholds"):
+        given = json.loads(text)
+        sigmoids = Thresholds(tuple(map(float, given["values"])), int(given["background"]))
+    channels, dtype = int(metadata.get("urma.channels", 3)), metadata.get("urma.dtype", BYTES)
+    return {
+        "pixels": PixelFormat(channels, dtype, None if bits is None else int(bits)),
+        "tiling": tile and Tiling(tile, _size(metadata.get("urma.frame_size"))),
+        "thresholds": sigmoids,
+    }
 
 
 def _size(text: str | None) -> Size | None:

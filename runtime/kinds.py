@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from urma.data.classes import Colour
 from urma.data.images import Frame, Labels
-from urma.runtime.info import CONFIDENCE
+from urma.data.pixels import rgb_view
+from urma.runtime.info import CONFIDENCE, PROBABILITIES
 from urma.runtime.segmenter import Prediction
 
 _ROWS = 24  # blended at a time, so that they stay in the processor's cache
@@ -17,12 +18,14 @@ _ROWS = 24  # blended at a time, so that they stay in the processor's cache
 class Style(NamedTuple):
     colours: tuple[Colour, ...]
     opacity: float
+    names: tuple[str, ...] = ()
 
 
 class Kind(NamedTuple):
     ending: str  # of its files' names
-    draw: Callable[[Frame, Prediction, Style], NDArray[np.uint8]]
+    draw: Callable[[Frame, Prediction, Style], NDArray[Any]]
     for_eyes: bool = False  # so that a lossy video may hold it
+    suffix: str = ".png"  # unless the input is a GeoTIFF
 
 
 def _index(frame: Frame, found: Prediction, style: Style) -> NDArray[np.uint8]:
@@ -35,7 +38,7 @@ def _colour(frame: Frame, found: Prediction, style: Style) -> Frame:
 
 
 def _overlay(frame: Frame, found: Prediction, style: Style) -> Frame:
-    weight = round(256 * style.opacity)
+    frame, weight = rgb_view(frame), round(256 * style.opacity)
     painted, rows = _painted(found.labels, _palette(style).astype(np.uint16) * weight + 128)
     blended = np.empty(frame.shape, np.uint8)
     for top in range(0, len(frame), _ROWS):
@@ -48,9 +51,16 @@ def _overlay(frame: Frame, found: Prediction, style: Style) -> Frame:
 
 
 def _confidence(frame: Frame, found: Prediction, style: Style) -> NDArray[np.uint8]:
-    confidence = found.confidence if found.probabilities is None else found.probabilities.max(0)
-    assert confidence is not None
+    confidence = found.confidence
+    if confidence is None:
+        assert found.probabilities is not None
+        confidence = np.take_along_axis(found.probabilities, found.labels[np.newaxis], 0)[0]
     return np.rint(255 * confidence).astype(np.uint8)
+
+
+def _probabilities(frame: Frame, found: Prediction, style: Style) -> NDArray[np.float32]:
+    assert found.probabilities is not None
+    return np.moveaxis(found.probabilities, 0, 2)
 
 
 def _palette(style: Style) -> NDArray[np.uint8]:
@@ -72,4 +82,5 @@ KINDS = {
     "colour": Kind("_colour", _colour, for_eyes=True),
     "overlay": Kind("_overlay", _overlay, for_eyes=True),
     CONFIDENCE: Kind("_confidence", _confidence),
+    PROBABILITIES: Kind("_probabilities", _probabilities, suffix=".npz"),
 }

@@ -5,8 +5,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 from urma.data.images import open_image
+from urma.data.tiff import read_tiff
 from urma.data.video import describe_video
 from urma.errors import UrmaError
 from urma.system.files import sha256
@@ -47,10 +49,16 @@ def place_of(source: Path) -> tuple[str, str]:
 
 
 def read_origin(path: Path) -> Origin | None:
-    """None unless urma predict wrote this PNG or MP4 file."""
-    with suppress(UrmaError, OSError):
+    """None unless urma predict wrote this file."""
+    with suppress(UrmaError, OSError, BadZipFile):
         if path.suffix == ".mp4" and (comment := describe_video(path).comment).startswith(MARK):
             return _parsed(comment.removeprefix(MARK))
+        if path.suffix == ".tif" and (tiff := read_tiff(path)) and tiff.description.startswith(MARK):
+            return _parsed(tiff.description.removeprefix(MARK))
+        if path.suffix == ".npz" and path.is_file():
+            with ZipFile(path) as archive:
+                if (comment := archive.comment.decode(errors="replace")).startswith(MARK):
+                    return _parsed(comment.removeprefix(MARK))
         if path.suffix == ".png" and path.is_file():
             with open_image(path) as image:
                 if image.info.get("Software") == MARK:

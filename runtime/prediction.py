@@ -16,12 +16,15 @@ from typing import TypeVar
 
 from urma.data.classes import MAX_CLASSES, default_colour
 from urma.data.folders import is_video
-from urma.data.images import Frame, read_frame
+from urma.data.images import Frame, Size, SizeLike, is_large, parse_size, read_frame
+from urma.data.rasters import Raster, Window, raster_frame
+from urma.data.tiff import read_tiff
+from urma.data.tiles import MOST_SHRINK, check_tiling, shrinkage, window_at, windows
 from urma.data.video import TimedFrame, describe_video, read_video
 from urma.errors import InputError, UnavailableError, UsageError, suggestion
 from urma.runtime.addresses import is_url
-from urma.runtime.destinations import Destination, Job, plan, plan_live
-from urma.runtime.info import CONFIDENCE, LABELS
+from urma.runtime.destinations import Destination, Job, gives_tiffs, plan, plan_live
+from urma.runtime.info import CAMERA, CONFIDENCE, LABELS, PROBABILITIES
 from urma.runtime.kinds import KINDS, Style
 from urma.runtime.live import RECONNECT_SECONDS, Receiver
 from urma.runtime.marks import Origin, digest
@@ -37,6 +40,7 @@ T = TypeVar("T")
 
 _STOPS_EVERY_FILE = errno.ENOSPC, errno.EDQUOT, errno.EROFS
 _LIVE_AHEAD = 2  # frames in the Segmenter, where they grow stale
+_VIDEO_PIXELS = 4096 * 2160  # up to which a larger frame is likelier sharper than wider
 _POLL_SECONDS = 0.2  # Windows hears Ctrl-C only between waits
 
 
@@ -72,8 +76,11 @@ def predict(
     device: str | None = None,
     precision: str | None = None,
     threads: int | None = None,
+    tile: SizeLike | None = None,
+    size: SizeLike | None = None,
+    bits: int | None = None,
 ) -> PredictedFiles:
-    """Write any of an index mask, a colour mask, an overlay and a confidence map for each frame.
+    """Write any of an index mask, a colour mask, an overlay, a confidence map and probabilities.
 
     An input is an image, a video, a folder of them, a camera, a stream's URL, or "-" for standard input. Live
     sources run together, after the files, for `duration` seconds or until Ctrl-C. One that breaks is tried
@@ -81,24 +88,45 @@ def predict(
 
     A video's colour masks and overlays are MP4 files unless `frames` asks for folders of PNG files, as its
     other results are. A bad input does not stop the rest and raises nothing: look at `.failed`.
+
+    `tile`, `size` and `bits` are as for `Segmenter`. A GeoTIFF's results are GeoTIFFs. With tiles, a TIFF is
+    read and written in windows, so it need not fit in memory.
     """
     paths, addresses = sort_inputs(inputs)
     kinds = list(dict.fromkeys([write] if isinstance(write, str) else write))
     _check_options(kinds, opacity, duration, reconnect)
+    check_tiling(tile, size)
     _check_paths(model, out := Path(out))
-    with Segmenter(model, backend=backend, device=device, threads=threads, precision=precision) as segment:
+    with Segmenter(
+        model,
+        backend=backend,
+        device=device,
+        threads=threads,
+        precision=precision,
+        tile=tile,
+        size=size,
+        bits=bits,
+    ) as segment:
+        if PROBABILITIES in kinds and PROBABILITIES not in segment.info.outputs:
+            raise UsageError(
+                f"{segment.path} gives no probabilities. Export its run with --probabilities --out DIR, and "
+                "give that folder here."
+            )
         if CONFIDENCE in kinds and segment.info.outputs == (LABELS,):
             raise UsageError(f"{segment.path} gives only labels. Export its run again with --confidence.")
         log.info(f"Running {segment.path} with {segment.backend} on {segment.device} in {segment.precision}")
-        began, run = time.perf_counter(), _Run(segment, kinds, opacity, out)
+        began, run = time.perf_counter(), _Run(segment, kinds, opacity, out, tile, size)
         for folder in (out, *out.glob("*/")):  # and every other one as it is first written to
             sweep(folder)
         jobs, folder = plan(find_sources(paths, run.fail, out), out, run.recipes, frames)
         run.result.folder = out if addresses else folder
-        run.images([job for job in jobs if not is_video(job.source)])
+        tiffs = {job.source for job in jobs if gives_tiffs(job.source)}
+        run.images([job for job in jobs if not (is_video(job.source) or job.source in tiffs)])
         for job in jobs:
             if is_video(job.source):
                 run.video(job)
+            elif job.source in tiffs:
+                run.tiff(job)
         run.live(
             {Receiver(one, reconnect, duration): plan_live(one, out, kinds, frames) for one in addresses}
         )
@@ -131,11 +159,25 @@ def _check_paths(model: StrPath, out: Path) -> None:
 class _Run:
     """One call of `predict`: sources' frames go through the Segmenter to writers, and are counted."""
 
-    def __init__(self, segment: Segmenter, kinds: list[str], opacity: float, out: Path) -> None:
-        self._segment, self._counting = segment, threading.Lock()
-        self._style = Style(segment.info.colours or tuple(map(default_colour, range(MAX_CLASSES))), opacity)
-        self._outputs = segment.info.outputs[: 2 if CONFIDENCE in kinds else 1]
+    def __init__(
+        self, segment: Segmenter, kinds: list[str], opacity: float, out: Path, tile: object, size: object
+    ) -> None:
+        self._segment, self._counting, self._asked = segment, threading.Lock(), bool(tile or size)
+        self._style = Style(
+            segment.info.colours or tuple(map(default_colour, range(MAX_CLASSES))),
+            opacity,
+            segment.info.names,
+        )
+        confidence = CONFIDENCE if segment.tiling or CONFIDENCE in segment.info.outputs else PROBABILITIES
+        self._outputs = [
+            LABELS,
+            *[confidence] * (CONFIDENCE in kinds),
+            *[PROBABILITIES] * (PROBABILITIES in kinds),
+        ]
         model = f"{sha256(segment.path)} {segment.backend} {segment.device} {segment.precision}"
+        model += f" {segment.tiling} {segment.pixels.bits} {size}" * bool(
+            segment.tiling or segment.pixels.bits or size
+        )
         self.recipes = {
             kind: digest(f"{model} {kind} {float(opacity) * (kind == 'overlay')}") for kind in kinds
         }
@@ -150,7 +192,7 @@ class _Run:
             with self._failing(job.source):
                 writer = self._writer(job.destination, _origin(job.source))
                 if writer.missing():
-                    return (job, writer), read_frame(job.source)
+                    return (job, writer), self._read(job.source)
                 self._finish(job.source, job.destination, 1, kept=1)
             return None
 
@@ -165,6 +207,41 @@ class _Run:
             deque(prefetch(save, segmented), maxlen=0)
         order = [job.source for job in jobs if job.source in self.result.written]
         self.result.written = {source: self.result.written[source] for source in order}
+
+    def tiff(self, job: Job) -> None:
+        with self._failing(job.source):
+            writer = self._writer(job.destination, _origin(job.source))
+            if is_new := bool(writer.missing()):
+                with raster_frame(job.source, self._segment.pixels) as raster:
+                    writer.write_tiffs(raster.place, self._parts(job.source, raster))
+            self._finish(job.source, job.destination, 1, kept=not is_new)
+
+    def _parts(self, source: Path, raster: Raster) -> Iterator[tuple[Window, Frame, Prediction]]:
+        tiling, size = self._segment.tiling, Size(raster.shape[1], raster.shape[0])
+        if not (tiling and not tiling.frame_size and is_large(read_tiff(source))):
+            frame = self._read(source)
+            yield window_at(0, 0, size), frame, self._segment.predict([frame], self._outputs)[0]
+            return
+        parts, count = self._segment.windows(raster, self._outputs), len(windows(size, tiling.tile))
+        for window, found in track(parts, f"Segmenting {source.name}", count):
+            yield window, raster[window], found
+
+    def _read(self, source: Path) -> Frame:
+        """A frame far larger than those that the model was adapted to is not shrunk unasked."""
+        frame, info = read_frame(source, self._segment.pixels), self._segment.info
+        if not (self._asked or self._segment.tiling) and (usual := info.origin.get(CAMERA)):
+            size = Size.of(frame)
+            times = shrinkage(size, info.network_size or info.size_for(size))
+            if (
+                min(times, shrinkage(size, parse_size(usual))) > MOST_SHRINK
+                and math.prod(size) > _VIDEO_PIXELS
+            ):
+                raise InputError(
+                    f"{source} is {size}, and would be shrunk {times:.0f} times, whereas the model was "
+                    f"adapted to frames of {usual}. Pass --tile {info.size} to keep its scale, or "
+                    "--tile none to shrink it."
+                )
+        return frame
 
     def video(self, job: Job) -> None:
         with self._failing(job.source):
@@ -249,7 +326,8 @@ class _Run:
         def frames() -> Iterator[Frame]:
             for item in items:
                 sent.append(item)
-                yield item[1]
+                frame, pixels = item[1], self._segment.pixels  # a video's frames are 8-bit RGB
+                yield frame if frame.shape[2] == pixels.channels else pixels.fitted(frame, "A video")
 
         with closing(self._segment.stream_predictions(frames(), self._outputs, ahead=ahead)) as predictions:
             for found in predictions:

@@ -15,7 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from urma.data.images import Labels, Size, SizeLike, parse_size, resize_frame
+from urma.data.classes import MAX_CLASSES
+from urma.data.images import Frame, Labels, Size, SizeLike, parse_size, resize_frame
+from urma.data.pixels import PixelFormat
+from urma.data.rasters import Window
+from urma.data.tiles import Probabilities, Sliceable, Tiling, blended, chosen_tiling, labels_of
 from urma.errors import InputError, UsageError
 from urma.runtime.backends.runner import Runner, check_images
 from urma.runtime.backends.selection import open_runner
@@ -28,6 +32,7 @@ from urma.runtime.frames import (
     FrameLike,
     check_frame,
     check_labels,
+    converted,
     host_array,
     resized_output,
     size_of,
@@ -58,6 +63,10 @@ class Segmenter:
     a dynamic export to one working size. `threads` limits the CPU threads inside the network. `fast=False`
     keeps a GPU to the plain path, which loads sooner and takes less memory.
 
+    A tiled export is run on overlapping tiles of each frame. `tile` does that with another, or is "none",
+    and `size` is then what frames are resized to first. `bits` is the depth of 16-bit frames, by default
+    the export's.
+
     A frame is a NumPy array, or a tensor on the CPU or a GPU that has DLPack. Threads may share a Segmenter.
     """
 
@@ -71,6 +80,8 @@ class Segmenter:
         precision: str | None = None,
         size: SizeLike | None = None,
         fast: bool = True,
+        tile: SizeLike | None = None,
+        bits: int | None = None,
     ) -> None:
         self._size = None if size is None else parse_size(size)
         with nullcontext() if device == "cpu" else using_gpu():
@@ -80,8 +91,13 @@ class Segmenter:
             parts = self._fast, self._transfers, self._runner, self._lock
             self._finalizer = weakref.finalize(self, _close, *parts)
             try:
+                self._pixels = self.info.pixels.with_bits(bits)
+                self._tiling = chosen_tiling(tile, size, self.info.tiling)
+                if self._tiling:
+                    is_own = self.info.tiling and self.info.tiling.tile == self._tiling.tile
+                    self._size = self.info.size if is_own else self._tiling.tile
                 self._check_size()
-                if fast and (variants := self._runner.variants()):
+                if fast and self._pixels.is_rgb8 and (variants := self._runner.variants()):
                     plain = partial(self._run_plainly, names=self.info.outputs)
                     self._fast.open(variants, self._size or self.info.size, plain)
             except BaseException:
@@ -92,7 +108,8 @@ class Segmenter:
         if self._size and not self.info.takes(self._size):
             smallest, _, largest = self.info.size_range
             sizes = f"sizes from {smallest} to {largest}" if self.info.dynamic else f"only {smallest}"
-            raise UsageError(f"{self.path} takes {sizes}, not {self._size}. Export it at that size.")
+            how = "with that --tile" if self._tiling else "at that size"
+            raise UsageError(f"{self.path} takes {sizes}, not {self._size}. Export it {how}.")
 
     @property
     def path(self) -> Path:
@@ -117,12 +134,21 @@ class Segmenter:
         return self._runner.info
 
     @property
+    def pixels(self) -> PixelFormat:
+        """The frames that it takes."""
+        return self._pixels
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return self._tiling
+
+    @property
     def fast_path(self) -> str | None:
         """What the GPU's fast path uses, or None on the plain path and on a CPU."""
         return None if (variant := self._fast.variant) is None else str(variant)
 
     def __call__(self, frame: FrameLike) -> Labels:
-        """The H×W class indices of an H×W×3 uint8 RGB frame of any size, in an array of their own."""
+        """The H×W class indices of an H×W×C frame of any size, in an array of their own."""
         return self._segment([self._taken(frame)], [LABELS])[0].labels
 
     def segment_into(self, frame: FrameLike, labels: SupportsDLPack) -> None:
@@ -131,7 +157,7 @@ class Segmenter:
             raise InputError("The tensor for the labels is not on a GPU. For an array, call the Segmenter.")
         taken, target = self._taken(frame), self._transfers.view(labels, device)
         check_labels(target, taken)
-        if not self._fast.segment_into(taken, target, self._working_size(taken)):
+        if self._tiling or not self._fast.segment_into(taken, target, self._working_size(taken)):
             self._transfers.write(target, self._segment([taken], [LABELS])[0].labels)
 
     def predict(self, frames: Iterable[FrameLike], names: Sequence[str] | None = None) -> list[Prediction]:
@@ -195,11 +221,58 @@ class Segmenter:
     def _taken(self, given: Any) -> AnyFrame:
         device = gpu_of(given)
         frame = host_array(given) if device is None else self._transfers.view(given, device)
-        check_frame(frame)
-        return frame
+        check_frame(frame, self._pixels)
+        if self._pixels.is_rgb8 and frame.dtype == np.uint8:
+            return frame
+        return converted(self._on_host(frame), self._pixels)
+
+    def _on_host(self, frame: AnyFrame) -> Frame:
+        return self._transfers.read(frame) if isinstance(frame, GpuArray) else frame
 
     def _segment(self, frames: Sequence[AnyFrame], names: Sequence[str]) -> list[Prediction]:
         """Up to one batch of frames, which have one working size."""
+        if self._tiling:
+            return [self._tiled(self._on_host(frame), self._tiling, names) for frame in frames]
+        return self._whole(frames, names)
+
+    def _tiled(self, frame: Frame, tiling: Tiling, names: Sequence[str]) -> Prediction:
+        seen, maps = tiling.scaled(frame, self.info.resize), dict[str, NDArray[Any]]()
+        for window, found in self.windows(seen, names):
+            for name in names:
+                part = getattr(found, name)
+                if name not in maps:
+                    maps[name] = np.empty((*part.shape[:-2], *seen.shape[:2]), part.dtype)
+                maps[name][..., window[0], window[1]] = part
+        return Prediction(**{name: resized_output(one, Size.of(frame)) for name, one in maps.items()})
+
+    def windows(
+        self, frame: Sliceable, names: Sequence[str] = (LABELS,)
+    ) -> Iterator[tuple[Window, Prediction]]:
+        """With tiles, the parts of a frame that need not fit in memory, row by row and at its own scale.
+
+        `frame[rows, columns]` must give the model's own channels and type.
+        """
+        if not self._tiling:
+            raise UsageError(f"{self.path} is not run in tiles. Give Segmenter a tile.")
+        thresholds = self.info.thresholds if PROBABILITIES in self.info.outputs else None
+        for window, blend in blended(frame, self._tiling.tile, self._probabilities):
+            labels = labels_of(blend, thresholds)
+            confidence = np.take_along_axis(blend, labels[None], 0)[0] if CONFIDENCE in names else None
+            yield window, Prediction(labels, confidence, blend if PROBABILITIES in names else None)
+
+    def _probabilities(self, tiles: Iterator[Frame]) -> Iterator[Probabilities]:
+        """Of each tile. An export that gives none votes with its labels."""
+        names = [PROBABILITIES] if PROBABILITIES in self.info.outputs else self.info.outputs[1:]
+        classes = np.arange(len(self.info.names) or MAX_CLASSES)[:, None, None]
+        while batch := list(islice(tiles, self.info.batch)):
+            for found in self._whole(batch, [LABELS, *names]):
+                if found.probabilities is not None:
+                    yield found.probabilities
+                else:
+                    weight = np.float32(1) if found.confidence is None else found.confidence
+                    yield (found.labels == classes) * weight
+
+    def _whole(self, frames: Sequence[AnyFrame], names: Sequence[str]) -> list[Prediction]:
         if found := self._fast.segment(frames, names, self._working_size(frames[0])):
             return [Prediction(**outputs) for outputs in found]
         outputs = self.run(self._input(frames), names)
@@ -210,20 +283,19 @@ class Segmenter:
             for index, frame in enumerate(frames)
         ]
 
-    def prepare(self, frame: FrameLike, *more: FrameLike) -> NDArray[np.uint8]:
-        """The network's N×H×W×3 input for up to one batch of frames. The last frame fills a fixed batch."""
+    def prepare(self, frame: FrameLike, *more: FrameLike) -> NDArray[Any]:
+        """The network's N×H×W×C input for up to one batch of frames. The last frame fills a fixed batch."""
         images = self._input(list(map(self._taken, (frame, *more))))
         return images if images.flags.owndata else images.copy()
 
-    def _input(self, frames: Sequence[AnyFrame]) -> NDArray[np.uint8]:
+    def _input(self, frames: Sequence[AnyFrame]) -> NDArray[Any]:
         """The same, but one frame that needs no resize is not copied."""
         size = self._working_size(frames[0])
-        on_host = (self._transfers.read(one) if isinstance(one, GpuArray) else one for one in frames)
-        images = [resize_frame(frame, size, self.info.resize) for frame in on_host]
+        images = [resize_frame(self._on_host(frame), size, self.info.resize) for frame in frames]
         images += images[-1:] * (self.info.batch_for(len(images)) - len(images))
         return images[0][np.newaxis] if len(images) == 1 else np.stack(images)
 
-    def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    def run(self, images: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         """The network alone, on what `prepare` gave: the named outputs, or all, at the working size."""
         names = self._names(names or self.info.outputs)
         if self._fast.variant:
@@ -232,7 +304,7 @@ class Segmenter:
                 return {name: np.stack([outputs[name] for outputs in found]) for name in names}
         return self._run_plainly(images, names)
 
-    def _run_plainly(self, images: NDArray[np.uint8], names: Sequence[str]) -> dict[str, NDArray[Any]]:
+    def _run_plainly(self, images: NDArray[Any], names: Sequence[str]) -> dict[str, NDArray[Any]]:
         with self._using_device(), self._lock:
             if not self._finalizer.alive:
                 raise UsageError(f"The Segmenter of {self.path} is closed. Create another.")
@@ -246,7 +318,8 @@ class Segmenter:
         return outputs
 
     def _names(self, names: Sequence[str]) -> list[str]:
-        if missing := [name for name in names if name not in self.info.outputs]:
+        blends = [CONFIDENCE] if self._tiling and PROBABILITIES in self.info.outputs else []
+        if missing := [name for name in names if name not in (*self.info.outputs, *blends)]:
             raise UsageError(f"{self.path} gives no {missing[0]!r}. Export the model with that output.")
         return list(dict.fromkeys(names))
 

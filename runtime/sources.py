@@ -12,6 +12,7 @@ from typing import NamedTuple
 from urma.data.folders import find_files, is_image, is_video
 from urma.data.images import Frame, read_frame
 from urma.data.lookalikes import without_labels
+from urma.data.pixels import RGB8, PixelFormat
 from urma.data.video import describe_streams, read_video, sampled
 from urma.errors import InputError, UnavailableError, UsageError, listing
 from urma.runtime.addresses import Address, parse_address
@@ -38,21 +39,25 @@ def read_frames(
     seconds: float | None = None,
     choose: Callable[[list[Path]], Iterable[Path]] = iter,
     fail: Fail | None = None,
+    pixels: PixelFormat = RGB8,
 ) -> Generator[SourceFrame, None, None]:
     """The frames of any inputs that `predict` takes: the images, then each video, then each live source.
 
     `rate` is the most frames to take from a second of video. A live source runs for `seconds`, or else until
     the generator is closed. `choose` picks among the files that were found. A bad input raises an InputError,
-    unless there is a `fail` to hear of it.
+    unless there is a `fail` to hear of it. `pixels` is a Segmenter's, whose format the frames then have.
     """
     fail = fail or _refuse
     paths, addresses = sort_inputs(inputs)
     files = list(choose(list(find_sources(paths, fail))))
-    for path, frame in _images([path for path in files if not is_video(path)], fail):
+    for path, frame in _images([path for path in files if not is_video(path)], fail, pixels):
         yield SourceFrame(frame, path)
-    for source in [*filter(is_video, files), *addresses]:
+    moving: list[Path | Address] = [*filter(is_video, files), *addresses]
+    for source in moving:
         try:
-            yield from _recorded(source, rate) if isinstance(source, Path) else _live(source, rate, seconds)
+            frames = _recorded(source, rate) if isinstance(source, Path) else _live(source, rate, seconds)
+            with closing(frames):
+                yield from (one._replace(frame=pixels.fitted(one.frame, one.source)) for one in frames)
         except (InputError, UnavailableError) as error:
             fail(source if isinstance(source, Path) else source.name, str(error))
 
@@ -91,12 +96,12 @@ def find_sources(inputs: Sequence[Path], fail: Fail, out: Path | None = None) ->
     return dict(found.values())
 
 
-def _images(paths: Iterable[Path], fail: Fail) -> Iterator[tuple[Path, Frame]]:
+def _images(paths: Iterable[Path], fail: Fail, pixels: PixelFormat) -> Iterator[tuple[Path, Frame]]:
     """Those that can be read, decoded ahead in other threads."""
 
     def read(path: Path) -> tuple[Path, Frame | InputError]:
         try:
-            return path, read_frame(path)
+            return path, read_frame(path, pixels)
         except InputError as error:
             return path, error
 
@@ -115,13 +120,13 @@ def _refuse(source: Source, reason: str) -> None:
     raise InputError(reason)
 
 
-def _recorded(path: Path, rate: float | None) -> Iterator[SourceFrame]:
+def _recorded(path: Path, rate: float | None) -> Generator[SourceFrame, None, None]:
     for video in describe_streams(path):
         for timed in read_video(path, rate, video.stream):
             yield SourceFrame(timed.frame, path, timed.seconds)
 
 
-def _live(address: Address, rate: float | None, seconds: float | None) -> Iterator[SourceFrame]:
+def _live(address: Address, rate: float | None, seconds: float | None) -> Generator[SourceFrame, None, None]:
     with closing(iter(Receiver(address, seconds=seconds))) as received:
         for picture in sampled((picture for _, picture in received), rate):
             yield SourceFrame(picture.shown().frame, address.name, picture.seconds)

@@ -13,6 +13,7 @@ from urma.data.exported_cities import ExportedCity
 from urma.data.folders import all_footage, find_files, is_video, passed_over
 from urma.data.labels import check_label_format
 from urma.data.pairs import CROSS_CITY_LABEL, Pair, published_classes
+from urma.data.pixels import PixelFormat
 from urma.data.spot_checks import FrameFacts, LabelFacts, check_frames, check_labels
 from urma.data.video import describe_streams, sampling_rate
 from urma.errors import InputError, UnavailableError, UsageError, listing
@@ -70,15 +71,17 @@ def inspect(
     label_format: str = "auto",
     video_rate: float | None = None,
     every_file: bool = False,
+    bits: int | None = None,
 ) -> Inspection:
     """Counts, sizes, label formats, class shares and problems, of a folder of cities or of any frames.
 
     Every file is counted and checked for being cut short. Without `every_file`, only a sample is decoded.
+    `bits` is the depth of frames that do not fill their 16 bits.
     """
     check_label_format(label_format)
-    rate = sampling_rate(video_rate)
+    rate, bits = sampling_rate(video_rate), PixelFormat(bits=bits).bits
     if images is not None and data is None and not city:
-        return Inspection([_folder(Path(images), rate, None if every_file else PIXELS)])
+        return Inspection([_folder(Path(images), rate, None if every_file else PIXELS, bits)])
     if data is None or images is not None:
         raise UsageError("Say what to inspect, with either --data DIR [--city NAME] or --images DIR.")
     known, names = find_cities(Path(data)), [city] if isinstance(city, str) else city
@@ -88,7 +91,9 @@ def inspect(
             f"{data} holds no city or data set of a known layout, such as <city>/images/train/. "
             "For a plain folder of frames, pass --images."
         )
-    look = _Look(Path(data), classes, label_format, rate, None if every_file else PIXELS // (2 * len(chosen)))
+    look = _Look(
+        Path(data), classes, label_format, rate, None if every_file else PIXELS // (2 * len(chosen)), bits
+    )
     return Inspection([look.at(one, known) for one in dict.fromkeys(chosen)])
 
 
@@ -99,6 +104,7 @@ class _Look:
     label_format: str
     rate: float
     pixels: int | None  # for each split
+    bits: int | None
 
     def at(self, city: City, known: list[City]) -> CityFacts:
         facts = CityFacts(city.name, str(city.folder), city.layout.name)
@@ -118,7 +124,9 @@ class _Look:
     def _split(self, city: City, split: str, facts: CityFacts) -> None:
         try:
             paths = city.footage() if split == "train" else city.frames(split)
-            found = _frames(city.home("images", split), paths, self.rate, self.pixels, facts.problems)
+            found = _frames(
+                city.home("images", split), paths, self.rate, self.pixels, self.bits, facts.problems
+            )
             found.name = city.split_name(split) or found.name
             facts.splits.append(found)
             if not city.folders("labels", split):
@@ -147,18 +155,18 @@ class _Look:
         return check_labels(pairs, classes, origin, self.pixels, facts.problems)
 
 
-def _folder(source: Path, rate: float, pixels: int | None) -> CityFacts:
+def _folder(source: Path, rate: float, pixels: int | None, bits: int | None) -> CityFacts:
     paths = all_footage(source)
     facts = CityFacts(source.resolve().name, str(source), "frames")
-    facts.splits.append(_frames(source, paths, rate, pixels, facts.problems))
+    facts.splits.append(_frames(source, paths, rate, pixels, bits, facts.problems))
     return facts
 
 
 def _frames(
-    home: Path, paths: list[Path], rate: float, pixels: int | None, problems: list[str]
+    home: Path, paths: list[Path], rate: float, pixels: int | None, bits: int | None, problems: list[str]
 ) -> SplitFacts:
     images = [path for path in paths if not is_video(path)]
-    facts = SplitFacts("all", str(home), check_frames(images, pixels, problems))
+    facts = SplitFacts("all", str(home), check_frames(images, pixels, problems, bits))
     for path in filter(is_video, paths):
         try:
             streams = describe_streams(path)

@@ -45,6 +45,8 @@ def adapt(
     ignore: StrPath | None = None,
     video_rate: float | None = None,
     size: SizeLike | None = None,
+    tile: SizeLike | None = None,
+    bits: int | None = None,
     method: str | None = None,
     preset: str | None = None,
     out: StrPath | None = None,
@@ -73,6 +75,8 @@ def adapt(
     `images` may also be arrays, tensors or PIL images, in a list or a Dataset, or else a video.
     Of each second of any video, `video_rate` frames are taken.
     `ignore` is an image, white where every frame is to be ignored.
+    With `tile`, the network sees tiles of the frames, which have `size` if that is given, or else their own.
+    `bits` is the depth of frames that do not fill their 16 bits.
     `settings` change the method's defaults, under the names of the command's options: `lr=1e-4`.
     `labels` are folders or zips of a few labelled frames, or (frame, mask) pairs, to learn from and to
     measure the gain by.

@@ -40,7 +40,8 @@ class Candidates:
     @classmethod
     def of(cls, inputs: Inputs) -> "Candidates":
         frames = inputs.frames
-        frame = resize_frame(frames.read(frames.numbers[0]), inputs.decoded.sizes[0])
+        camera = frames.tiling.tile if frames.tiling else inputs.decoded.sizes[0]
+        frame = resize_frame(frames.read(frames.numbers[0]), camera)
         return cls(inputs.model.clone().cpu(), frames.size, frame)
 
     def identity(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from urma.adapt.commands.labels import find_labels
 from urma.adapt.commands.lifecycle import execute
 from urma.adapt.commands.options import Options, options_of, recorded_settings, reference_of
 from urma.adapt.commands.plan import Plan, has_start, start_preflight
+from urma.adapt.commands.scale import use_tiling
 from urma.adapt.commands.teaching import Learner, most_frames, taught_plan, with_labels
 from urma.adapt.compute import distributed
 from urma.adapt.compute.devices import Compute
@@ -41,6 +42,7 @@ from urma.adapt.settings import (
 from urma.adapt.state.resume import model_hashes, recorded_options
 from urma.data.arrays import Frames
 from urma.data.images import Size, SizeLike, parse_size
+from urma.data.tiles import chosen_tiling
 from urma.data.video import sampling_rate
 from urma.errors import UsageError, listing
 from urma.runs.folder import Run, find_resumable, open_run
@@ -61,6 +63,8 @@ def distil(
     timings: StrPath | None = None,
     student: StrPath | nn.Module | None = None,
     size: SizeLike | None = None,
+    tile: SizeLike | None = None,
+    bits: int | None = None,
     family: str | None = None,
     classes: StrPath | Sequence[str] | None = None,
     mean: Numbers | None = None,
@@ -92,6 +96,7 @@ def distil(
     `backend` in `export_precision`, or else by another device's file of `timings`. `timer` does the timing.
     Otherwise `student` is a name such as resnet18-111 or dinov2-small,
     or a model, whose file may lack weights, or an nn.Module, at `size`.
+    Beside `tile`, `size` is the frames', as in `adapt`.
     `mean`, `std` and the like describe `model` if that is a module, and else the student.
     The frames and the mask are by default the run's own.
     `preflight(student, size)` is called before the run starts, and may refuse it by raising.
@@ -100,6 +105,8 @@ def distil(
     options = options_of("distil", set_apart(locals()))
     if isinstance(student, nn.Module):
         options = replace(options, student=f"{type(student).__name__} (in memory)")
+    if chosen_tiling(tile, None, None):
+        options = replace(options, size=None, teacher_size=size)
     chooses = speedup is not None or latency is not None or options.student
     if chooses and model is None and not (resume and find_resumable(out, "distil")):
         options = replace(options, model=open_run().folder)
@@ -214,6 +221,7 @@ def _learner(options: Options, inputs: Inputs, settings: Settings) -> tuple[Lear
     else:
         model = _new_student(options, inputs.model, asked or inputs.frames.size, settings.labelling.reference)
         hashes = {f"student's {what}": digest for what, digest in model_hashes(model).items()}
+    use_tiling(model, inputs.frames.tiling)
     frames = _frames_for(model, asked, options, inputs)
     steps = settings.default_steps(inputs.decoded.frame_count)
     if options.steps is None and options.minutes is None:
@@ -243,13 +251,13 @@ def _lengthened(settings: Settings, steps: int, saving: float) -> tuple[Settings
 def _frames_for(student: Model, asked: Size | None, options: Options, inputs: Inputs) -> FrameStore:
     """At the size asked for, or else at the student's own if that suits them, or else at the teacher's."""
     frames, device = inputs.frames, inputs.frames.compute.device
-    suits = working_size(None, student.size, inputs.decoded.sizes[0]) == student.size
+    suits = not frames.tiling and working_size(None, student.size, inputs.decoded.sizes[0]) == student.size
     size = dry_run.fit(
         student.to(device), asked or (suits and student.size) or frames.size, exact=bool(asked)
     )
-    if size.width <= frames.size.width and size.height <= frames.size.height:
+    if frames.tiling or (size.width <= frames.size.width and size.height <= frames.size.height):
         return frames.at(size, student.resize)
-    decoder = decoder_of(inputs.files, sampling_rate(options.video_rate))  # the teacher's lack the detail
+    decoder = decoder_of(inputs.files, sampling_rate(options.video_rate), frames.format)  # for the detail
     larger = decoder.decode(new_store(options, device), size, student.resize, inputs.most)
     return replace(larger.frames, mask=frames.mask)
 

@@ -1,7 +1,9 @@
 """`init`: from a network's code and weights, or a saved network, and some frames to a model file."""
 
 import os
+import statistics
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,11 @@ import torch
 
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.decoding import Decoder
+from urma.adapt.data.formats import format_of
 from urma.adapt.data.frames import working_size
 from urma.adapt.data.store import TensorStore
 from urma.adapt.models import huggingface, smp, ultralytics_checkpoints
+from urma.adapt.models.channels import as_rgb
 from urma.adapt.models.checkpoints import program_kind
 from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.drafts import Draft
@@ -24,13 +28,21 @@ from urma.adapt.preprocessing.candidates import SOLVED
 from urma.adapt.preprocessing.ranking import Ranked, Trial, preprocessed, rank
 from urma.adapt.preprocessing.sheet import contact_sheet
 from urma.data.folders import find_footage, is_video
-from urma.data.images import Size, SizeLike, parse_size, write_image
+from urma.data.images import Size, SizeLike, is_large, parse_size, write_image
+from urma.data.orientation import upright_size
+from urma.data.pieces import frame_pieces
+from urma.data.pixels import PixelFormat
 from urma.data.spot_checks import spread
-from urma.errors import UsageError, listing
+from urma.data.tiff import read_tiff
+from urma.data.tiles import window_at
+from urma.data.video import describe_video
+from urma.errors import InputError, UsageError, listing
 from urma.system.files import StrPath, existing_file
 from urma.system.progress import log
+from urma.system.scratch import scratch_folder
 
 _FRAMES, _AREA = 6, 288 * 192
+_ANY_SIZE = Size(512, 512)
 _CLOSE = 2  # in cost: the likelier is at most e² times as likely
 _ALIKE = 0.95  # of the pixels
 
@@ -58,6 +70,7 @@ def init(
     arguments: Mapping[str, Any] | None = None,
     size: SizeLike | None = None,
     ema: bool | None = None,
+    bits: int | None = None,
 ) -> Initialised:
     """Write the model file `out`, and beside it a contact sheet of the preprocessings that were tried.
 
@@ -66,19 +79,29 @@ def init(
     `arguments` are those of the constructor's that the weights do not settle.
     `size` is the size that the network was trained at.
     `ema` chooses between a checkpoint's moving average, which is the default, and its last weights.
+    `bits` is the depth of frames that do not fill their 16 bits.
     """
     out, asked = Path(out), None if size is None else parse_size(size)
     sheet = _sheet_beside(out)
     draft, footage = _draft(code, weights, arguments, out, asked), find_footage(Path(images))
     draft.classes, draft.file = classes, replace(draft.file, ema=ema if draft.file.can_learn else None)
-    decoder = Decoder(spread(footage, 2 if is_video(footage[0]) else 4 * _FRAMES))
-    found = decoder.frame_size
-    with torch.random.fork_rng(devices=[]):
-        model, working = draft.settled(lambda trained: working_size(asked, trained, found))
+    footage = spread(footage, 2 if is_video(footage[0]) else 4 * _FRAMES)
+    with torch.random.fork_rng(devices=[]), scratch_folder() as scratch:
+        model, working = draft.settled(lambda trained: working_size(asked, trained, _usual_size(footage)))
+        pixels = format_of(footage, model.channels, bits)
+        decoder = Decoder([_ordinary(path, pixels, working, scratch) for path in footage], pixels=pixels)
         frames = decoder.decode(TensorStore(Compute(model.device)), fit(model, working), model.resize).frames
-        trial = Trial.of(model, frames, _FRAMES, _AREA)
-        ranking = [_as_stated(trial)] if draft.input_is_stated else rank(trial)
-    doubts = draft.doubts + ([] if draft.input_is_stated else _preprocessing_doubts(trial, ranking, sheet))
+        trial, ranks = (
+            Trial.of(model, frames, _FRAMES, _AREA),
+            not draft.input_is_stated and model.channels == 3,
+        )
+        ranking = rank(trial) if ranks else [_as_stated(trial)]
+    doubts = draft.doubts + (_preprocessing_doubts(trial, ranking, sheet) if ranks else [])
+    if not (ranks or draft.input_is_stated):
+        doubts.append(
+            f"urma cannot tell the preprocessing of {model.channels} channel{'s' * (model.channels > 1)}, "
+            "and wrote pixels from 0 to 1. Give [input] the mean and std of the training code."
+        )
     file = replace(model.file, input=ranking[0].input)
     if file.doubts():  # it reads like a slip, which adapt would refuse
         file = replace(file, input=file.input.rescaled())
@@ -86,12 +109,30 @@ def init(
         _refuse_overwriting(path := out.with_suffix(".classes.csv").absolute())
         write_class_file(path, model.classes)
         file = replace(file, classes=str(path))
-    write_image(sheet, contact_sheet(trial.pixels, ranking, model.classes))
+    write_image(sheet, contact_sheet(as_rgb(trial.pixels), ranking, model.classes))
     write_model_file(_relative(file, Path(code)), doubts)
     for doubt in doubts:
         log.warning(doubt)
     described = tuple(f"{each.name}: {each.input.describe()}" for each in ranking)
     return Initialised(out, sheet, described, tuple(doubts))
+
+
+def _usual_size(footage: list[Path]) -> Size:
+    """From the files' headers, since how to read their pixels depends on the network."""
+    sizes = []
+    for path in footage:
+        with suppress(InputError):  # decoding reports it
+            sizes.append(describe_video(path).size if is_video(path) else upright_size(path))
+    return Size(*map(statistics.median_low, zip(*sizes or [_ANY_SIZE], strict=True)))
+
+
+def _ordinary(path: Path, pixels: PixelFormat, size: Size, scratch: Path) -> Path:
+    """The file, or the middle of one that is too large to read whole."""
+    if not is_large(read_tiff(path)):
+        return path
+    left, top = (max(0, (whole - side) // 2) for whole, side in zip(upright_size(path), size, strict=True))
+    [middle] = frame_pieces(path, [window_at(left, top, size)], pixels, scratch)
+    return middle
 
 
 def _draft(

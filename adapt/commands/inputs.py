@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 
 from urma.adapt.commands.options import Options
+from urma.adapt.commands.scale import run_format, tile_size, whole_size
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.arrays import decoder_of
 from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
 from urma.adapt.data.decoding import Decoded
 from urma.adapt.data.files import FrameFiles, find_files
-from urma.adapt.data.frames import FrameStore, working_size
+from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.store import TensorStore
-from urma.adapt.models import dry_run
 from urma.adapt.models.kept_modules import able_to_learn, described
 from urma.adapt.models.model import Model, load_model, load_source
 from urma.adapt.models.model_file import read_model_file
@@ -22,7 +22,7 @@ from urma.adapt.models.sources import origin
 from urma.adapt.state.resume import located, model_hashes, module_hashes
 from urma.data.folders import is_video
 from urma.data.ignore_mask import IgnoreMask, read_mask
-from urma.data.images import SizeLike, parse_size, read_frame
+from urma.data.images import SizeLike
 from urma.data.video import sampling_rate
 from urma.errors import InputError, UsageError, listing
 from urma.runs.folder import RUNS, Run
@@ -53,12 +53,12 @@ def read_inputs(options: Options, size: SizeLike | None, device: torch.device, m
     files, rate = frame_files(options), sampling_rate(options.video_rate)
     mask = None if options.ignore is None else read_mask(options.ignore)
     model, hashes, record = _load_source(options)
-    decoder, asked = decoder_of(files, rate), None if size is None else parse_size(size)
-    wanted = working_size(asked, model.size, decoder.frame_size)
-    working = dry_run.fit(model.to(device), wanted, exact=asked is not None)
+    decoder = decoder_of(files, rate, run_format(options, files, model))
+    model.to(device)
+    working = tile_size(model, options, size) or whole_size(model, options, size, decoder.frame_size)
     if model.in_memory:  # whose head and output are settled only now
         hashes |= module_hashes(model)
-    decoded = decoder.decode(new_store(options, device), working, model.resize, most)
+    decoded = decoder.decode(new_store(options, device), working, model.resize, most, model.tiling, mask)
     decoder.check(decoded, is_new=not options.resumed)
 
     previous = options.previous
@@ -66,6 +66,11 @@ def read_inputs(options: Options, size: SizeLike | None, device: torch.device, m
     same_place = same_frames or bool(previous and _is_same_place(previous, files, decoded.frames))
     if previous and not options.resumed and not mask:
         mask = _inherited_mask(previous, same_place)
+        if mask and model.tiling:  # the tiles must keep clear of it
+            decoder = decoder_of(files, rate, decoded.frames.format)
+            decoded = decoder.decode(
+                new_store(options, device), working, model.resize, most, model.tiling, mask
+            )
     if mask:
         mask.check_fits(decoded.sizes)
         decoded = decoded._replace(frames=replace(decoded.frames, mask=mask))
@@ -148,7 +153,7 @@ def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:
         return True
     if not run.sample_folder.is_dir():
         return False
-    own = torch.cat([thumbnail(read_frame(path), frames) for path in run.sample()])
+    own = torch.cat([thumbnail(frames.read_file(path), frames) for path in run.sample()])
     own = own[own.std(1) > _BLANK]
     others = torch.cat([thumbnails(frames.pixels(batch)).cpu() for batch in frames.batches(frames.numbers)])
     return bool(are_copies(own, others).any())

@@ -22,7 +22,7 @@ from urma.data.annotations.reading import refuse_mismatched
 from urma.data.arrays import frame_digest, labelled_pairs
 from urma.data.datasets import find_city
 from urma.data.folders import is_image
-from urma.data.images import Frame, Size, read_frame
+from urma.data.images import Frame, Size
 from urma.errors import InputError, UrmaError, listing
 from urma.runs.folder import Run
 from urma.runs.lineage import lineage
@@ -88,7 +88,7 @@ def _of_pairs(pairs: object, inputs: Inputs) -> list[Example]:
     """A frame that is among the run's own arrays has its name there."""
     arrays, frames, examples = inputs.files.arrays, inputs.frames, list[Example]()
     names = {digest: arrays.name(number) for number, digest in arrays.digests.items()} if arrays else {}
-    for frame, labels in labelled_pairs(pairs, len(inputs.model.classes)):
+    for frame, labels in labelled_pairs(pairs, len(inputs.model.classes), inputs.frames.format):
         check_count(len(examples) + 1)
         digest = frame_digest(frame)
         examples.append(Example(names.get(digest, digest[:12]), frame, labels).suiting(frames))
@@ -102,10 +102,9 @@ def _of_pairs(pairs: object, inputs: Inputs) -> list[Example]:
 
 def _example(found: LabelledFrame, names: dict[Path, str], like: FrameStore) -> Example:
     """A known frame that only resembles the export's picture may be another clip's, so the picture wins."""
-    path, frame = found.frame, read_frame(found.frame)
-    if (copy := found.pair.copy) and not are_copies(
-        thumbnail(frame, like), thumbnail(seen := read_frame(copy), like)
-    ):
+    path, frame = found.frame, like.read_file(found.frame)
+    copy = found.pair.copy if like.format.is_rgb8 else None  # or else the labeller had only a view
+    if copy and not are_copies(thumbnail(frame, like), thumbnail(seen := like.read_file(copy), like)):
         path, frame = copy, seen
     augmented = RENAMED.fullmatch(path.stem)
     scene = names.get(found.known or path, augmented[1]) if augmented else None
@@ -123,23 +122,28 @@ def _merged(given: Sequence[Sequence[Example]], runs: list[Run], inputs: Inputs)
         if len(merged.examples) > before:
             log.info(f"Keeping {len(merged.examples) - before} more labelled frames from {run.folder}")
         if given and run.product == "source":
-            merged.mark_learnt(_trained_on(run, {Path(each.name).stem for each in merged.examples}))
+            merged.mark_learnt(
+                _trained_on(run, {Path(each.name).stem for each in merged.examples}, inputs.frames)
+            )
     return merged.examples
 
 
 def _inherited(run: Run, like: FrameStore) -> Iterator[Example]:
     """They bring their own pictures, so they teach wherever the other frames now come from."""
     for each in kept_examples(run.label_folder):
-        if not like.size.has_shape_of(Size.of(each.frame), _OTHER_SHAPE):
+        if like.tiling and not like.tiling.frame_size and (not run.tiling or run.tiling.frame_size):
+            log.warning(f"The labelled frames of {run.folder} were resized, so give their --labels again.")
+            return
+        if not like.tiling and not like.size.has_shape_of(Size.of(each.frame), _OTHER_SHAPE):
             log.warning(f"The labelled frames of {run.folder} are left out: {like.size} would distort them.")
             return
         if (suited := each.suiting(like)).coverage:
             yield replace(suited, learnt=True)
 
 
-def _trained_on(run: Run, stems: set[str]) -> Iterator[Frame]:
+def _trained_on(run: Run, stems: set[str], like: FrameStore) -> Iterator[Frame]:
     """The sample that a run of `train` keeps, and its frames of these names if they are where they were."""
     with suppress(UrmaError):
-        yield from map(read_frame, run.sample())
+        yield from map(like.read_file, run.sample())
         pairs = find_city(run.record["data"], run.cities[0]).labelled("train").pairs
-        yield from (read_frame(pair.image) for pair in pairs if pair.image.stem in stems)
+        yield from (like.read_file(pair.image) for pair in pairs if pair.image.stem in stems)

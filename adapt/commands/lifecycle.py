@@ -21,7 +21,7 @@ from urma.adapt.models.model import Model, keep_model
 from urma.adapt.state.active_run import ActiveRun, opening
 from urma.adapt.state.metrics_log import check_tensorboard
 from urma.adapt.state.resume import check_inputs, finished, is_done, list_files, nothing_to_resume
-from urma.data.images import write_image
+from urma.data.images import write_frame
 from urma.data.spot_checks import spread
 from urma.errors import UrmaError, UsageError
 from urma.runs.folder import Run
@@ -74,6 +74,7 @@ def _create(plan: Plan, active: ActiveRun) -> Run:
         **{"settings": student.settings.flat(), **plan.record},
         **plan.places,
         size=str(plan.frames.size),
+        **plan.frames.record(),
         seed=options.seed or 0,
         steps=plan.steps,
         compute=student.compute.describe(),
@@ -137,7 +138,7 @@ def _keep_weights(model: Model, home: Run, digest: str | None) -> str:
 
 def _keep_sample(frames: FrameStore, run: Run) -> None:
     def keep(number: int) -> None:
-        write_image(run.sample_folder / f"{number:06}.png", frames.read(number))
+        write_frame(run.sample_folder / f"{number:06}.png", frames.read(number))
 
     list(prefetch(keep, spread(frames.numbers, SAMPLE)))
 

@@ -20,7 +20,7 @@ from urma.system.files import StrPath, several
 _INPUTS = "model", "family", "classes", "student", "data", "city", "images", "ignore", "labels", "validation"
 _FIXED = (
     "method", "preset", "steps", "minutes", "size", "teacher_size", "seed", "label_format", "imagenet",
-    "speedup", "latency", "backend", "export_precision",
+    "speedup", "latency", "backend", "export_precision", "tile", "bits",
 )  # fmt: skip
 
 
@@ -39,6 +39,8 @@ class Options:
     video_rate: float | None = None
     size: SizeLike | None = None
     teacher_size: SizeLike | None = None  # where the network that learns is another one
+    tile: SizeLike | None = None
+    bits: int | None = None
     method: str | None = None
     preset: str | None = None
     steps: int | None = None
@@ -110,12 +112,15 @@ def starting(options: Options) -> Options:
     model = options.model
     run = open_run(model) if model is not None and is_run(Path(model)) else None
     options = replace(options, previous=run if run and run.product != "source" else None)
+    if run:
+        options = replace(options, bits=run.pixels.bits if options.bits is None else options.bits)
+    size = run.size if run and not (run.tiling or options.tile) else None  # a tiled run's model says how
     if run and options.command == "distil":
-        options = replace(options, teacher_size=run.size)
+        options = replace(options, teacher_size=options.teacher_size or size)
         return with_frames_of(options, run)
     if not run or not options.previous or options.command == "train" or _has_frames(options):
         return options
-    options = replace(options, size=options.size or run.size)
+    options = replace(options, size=options.size or size)
     return with_frames_of(options, run)
 
 

@@ -31,6 +31,7 @@ from urma.adapt.teachers.true_labels import mixed_in
 from urma.adapt.training.fit import Round
 from urma.data.images import Labels, write_image
 from urma.data.labels import paint
+from urma.data.pixels import rgb_view
 from urma.data.spot_checks import spread
 from urma.system.files import write_bytes
 from urma.system.prefetch import prefetch
@@ -101,9 +102,9 @@ class Rounds:
     def _data(self, round_: int) -> tuple[Sequence[int], Sequence[Example]]:
         """The frames that a round gives pseudo-labels, and the true labels that it learns."""
         labelled = self.teaching.labelled
-        if round_:
-            return self.training, labelled.examples if labelled else []
-        return self.first, labelled.first if labelled else []
+        examples = (labelled.examples if round_ else labelled.first) if labelled else []
+        learnt = [one for each in examples for one in each.to_learn(self.teaching.frames)]
+        return self.training if round_ else self.first, learnt
 
     def _teacher(self, model: Predictor, round_: int, cache: Cache) -> Teacher:
         numbers, examples = self._data(round_)
@@ -133,7 +134,7 @@ class Rounds:
         metrics, colours = self.active.metrics, self.plan.student.model.classes.colours
         metrics.show(step, {f"threshold/{name}": value for name, value in thresholds.items()})
         for number in spread(list(targets.rows), _PICTURES) if metrics.board else ():
-            pair = np.hstack([self.plan.frames.read(number), paint(labels(number), colours)])
+            pair = np.hstack([rgb_view(self.plan.frames.read(number)), paint(labels(number), colours)])
             metrics.show(step, {f"pseudo-labels/{number:06}": pair})
 
     def _enough(self, numbers: Sequence[int], steps: int) -> list[int]:

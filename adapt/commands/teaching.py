@@ -1,7 +1,9 @@
 """The part of a plan that `adapt` and `distil` share: the teacher, the labels and the run's length."""
 
+import math
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,7 +100,7 @@ def taught_plan(
     if options.steps is None and options.minutes is not None:
         steps = steps_in(60 * options.minutes - (time.monotonic() - started), student, frames, crop, teaching)
     steps = _steps(options, steps, labelled)
-    count = f"{inputs.decoded.frame_count} frames" + (
+    count = f"{inputs.decoded.frame_count} {'tiles' if frames.tiling else 'frames'}" + (
         f" ({len(labelled.names)} labelled)" if labelled else ""
     )
     return Plan(
@@ -141,13 +143,16 @@ def _validation(options: Options, inputs: Inputs) -> list[Pair]:
     files, mask, label_format = inputs.files, inputs.frames.mask, options.label_format or "auto"
     folder, classes, earlier = Path(options.validation), inputs.model.classes, lineage(options.model)
     found = find_validation(folder, classes, label_format, files.cities, mask, files.paths, earlier)
-    return without_learnt(found, earlier, inputs.frames)
+    return [
+        replace(pair, pixels=inputs.frames.format) for pair in without_learnt(found, earlier, inputs.frames)
+    ]
 
 
 def _record(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, object]:
     return {
         **inputs.record,
         "frames": inputs.decoded.frame_count,
+        "camera_size": str(max(inputs.decoded.sizes, key=math.prod)),
         "most_frames": inputs.most,
         "skipped_frames": [*map(str, inputs.decoded.skipped), *inputs.decoded.odd],
         "minutes": options.minutes,

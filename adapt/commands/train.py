@@ -9,9 +9,10 @@ from urma.adapt.commands.inputs import new_store
 from urma.adapt.commands.lifecycle import execute
 from urma.adapt.commands.options import Options, options_of
 from urma.adapt.commands.plan import Plan, compute_for, has_start
+from urma.adapt.commands.scale import run_format, use_tiling, whole_size
 from urma.adapt.data.decoding import Decoder
-from urma.adapt.data.frames import working_size
-from urma.adapt.models import dry_run, hub
+from urma.adapt.data.files import FrameFiles
+from urma.adapt.models import hub
 from urma.adapt.models.checkpoints import load_weights, read_weights
 from urma.adapt.models.deeplab import ARCHITECTURES
 from urma.adapt.models.model import Model, check_trains, load_model, trainable
@@ -24,7 +25,7 @@ from urma.adapt.training.student import Student, least_part
 from urma.data import cityscapes
 from urma.data.classes import IGNORE
 from urma.data.datasets import find_city
-from urma.data.images import Labels, Size, SizeLike, parse_size, resize_labels
+from urma.data.images import Labels, Size, SizeLike, resize_labels
 from urma.data.pairs import files_of
 from urma.errors import InputError, UsageError, suggestion
 from urma.runs.folder import Run
@@ -43,6 +44,7 @@ def train(
     imagenet: bool | None = None,
     out: StrPath | None = None,
     size: SizeLike | None = None,
+    bits: int | None = None,
     steps: int | None = None,
     lr: float | None = None,
     batch: int | None = None,
@@ -57,8 +59,8 @@ def train(
 ) -> Run:
     """Train the built-in `arch` for `classes`, or else the network of `model`, on a city's training split.
 
-    `resume`, `accumulate`, `tensorboard` and `threads` are as for `adapt`. An argument left at None is the
-    resumed run's own, and otherwise the command's default.
+    `bits`, `resume`, `accumulate`, `tensorboard` and `threads` are as for `adapt`. An argument left at None
+    is the resumed run's own, and otherwise the command's default.
     """
     settings = {"arch": None if model else arch, "lr": lr, "batch": batch, "crop_size": crop_size}
     lacking = (
@@ -81,20 +83,16 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
         1 if options.accumulate is None else options.accumulate,
         options.label_format or "auto",
     )
-    part, asked = (
-        least_part(settings.batch, accumulate),
-        None if options.size is None else parse_size(options.size),
-    )
+    part = least_part(settings.batch, accumulate)
     assert options.data is not None
     city = find_city(options.data, str(options.city))
     pairs = {pair.image: pair for pair in city.labelled("train", label_format).pairs}
     torch.manual_seed(options.seed or 0)
     model, hashes = _network(options, settings.arch)
 
-    decoder = Decoder(list(pairs))
-    size = dry_run.fit(
-        model.to(device), working_size(asked, model.size, decoder.frame_size), exact=asked is not None
-    )
+    use_tiling(model, None)
+    decoder = Decoder(list(pairs), pixels=run_format(options, FrameFiles(list(pairs), None, [], []), model))
+    size = whole_size(model.to(device), options, options.size, decoder.frame_size)
     decoded = decoder.decode(
         new_store(options, device), size, model.resize, max(1, settings.steps * settings.batch)
     )

@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +15,15 @@ import torch
 
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.store import TensorStore
+from urma.adapt.data.tiles import Cutter
 from urma.data.folders import is_video
-from urma.data.images import Frame, Size, read_frame, resize_frame
+from urma.data.ignore_mask import IgnoreMask
+from urma.data.images import Frame, Size, is_large, read_frame, resize_frame
+from urma.data.orientation import upright_size
+from urma.data.pixels import RGB8, PixelFormat, ReadingError
 from urma.data.spot_checks import spread
+from urma.data.tiff import read_tiff
+from urma.data.tiles import Tiling
 from urma.data.video import DEFAULT_RATE, Video, describe_streams, read_video
 from urma.errors import InputError, UnavailableError, listing, require
 from urma.system import hardware
@@ -49,10 +55,16 @@ class _Frame(NamedTuple):
     frame: Frame | None  # at the working size, unless the store is to do without it
 
 
+_Parts = Callable[[str, Frame, int, bool], list[_Frame]]  # what is stored of a frame
+
+
 class Decoder:
     """Each file is decoded once, and now, so that a broken one is not found in the third hour."""
 
-    def __init__(self, paths: Sequence[Path], video_rate: float = DEFAULT_RATE) -> None:
+    def __init__(
+        self, paths: Sequence[Path], video_rate: float = DEFAULT_RATE, pixels: PixelFormat = RGB8
+    ) -> None:
+        self.pixels = pixels
         self.images = [path for path in paths if not is_video(path)]
         self.videos, self.video_rate = list(filter(is_video, paths)), video_rate
         self._sample: dict[Path, Frame] = {}
@@ -76,25 +88,44 @@ class Decoder:
             with suppress(StopIteration):
                 sizes += [Size.of(next(self._of_video(video)))] if len(sizes) < _SAMPLE else []
         if not sizes:
-            count, kind = len(self.images) + len(self.videos), "frames" if self.images else "videos"
-            raise InputError(
-                f"None of the {count} {kind} can be read. {next(iter(self._faults.values()), '')}"
-            )
+            raise self._none_readable()
         return Size(*(statistics.median_low(side) for side in zip(*sizes, strict=True)))
 
-    def decode(self, rows: TensorStore, size: Size, resize: str, most: int | None = None) -> Decoded:
-        """Of more than `most` images the rows get so many, evenly spaced, and likewise of videos' frames."""
+    def decode(
+        self,
+        rows: TensorStore,
+        size: Size,
+        resize: str,
+        most: int | None = None,
+        tiling: Tiling | None = None,
+        mask: IgnoreMask | None = None,
+    ) -> Decoded:
+        """Of more than `most` images the rows get so many, evenly spaced, and likewise of videos' frames.
+
+        With `tiling` they get about so many tiles, which keep clear of the `mask`.
+        """
         names, sizes = list[str](), list[Size]()
-        for each in itertools.chain(self._of_images(size, resize, most), self._of_videos(size, resize, most)):
+        each_frame = most and -(-most // max(1, len(self.images) + self._video_frames))
+        cutter = tiling and Cutter(tiling, size, resize, mask, each_frame)
+
+        def parts(name: str, frame: Frame, number: int, is_wanted: bool) -> list[_Frame]:
+            if not is_wanted:
+                return [_Frame(name, Size.of(frame), None)]
+            found = cutter.tiles(frame, number) if cutter else [resize_frame(frame, size, resize)]
+            return [_Frame(name, Size.of(frame), each) for each in found]
+
+        for each in itertools.chain(self._of_images(parts, most, cutter), self._of_videos(parts, most)):
             if each.frame is not None:
                 rows.add(len(names), torch.from_numpy(each.frame))
             names.append(each.name)
             sizes.append(each.size)
-        for number in (odd := _odd_shaped(sizes)):
+        if not len(rows):
+            raise self._none_readable() if self._faults or not cutter else cutter.no_tiles()
+        for number in (odd := _odd_shaped(sizes) if _stretches(tiling) else []):
             rows.discard(number)
         kept = Counter(sizes) - Counter(sizes[number] for number in odd)
         return Decoded(
-            frames=FrameStore(rows, size, resize, None, names),
+            frames=FrameStore(rows, size, resize, None, names, self.pixels, tiling),
             frame_count=kept.total(),
             skipped=list(self._faults),
             odd=[names[number] for number in odd],
@@ -113,32 +144,41 @@ class Decoder:
             )
         for path, fault in faults.items():
             log.warning(f"Skipped {'all or part of a video' if is_video(path) else 'a frame'}. {fault}")
-        _check_shapes(decoded, is_new)
+        if _stretches(decoded.frames.tiling):
+            _check_shapes(decoded, is_new)
 
-    def _of_images(self, size: Size, resize: str, most: int | None) -> Iterator[_Frame]:
+    def _none_readable(self) -> InputError:
+        count, kind = len(self.images) + len(self.videos), "frames" if self.images else "videos"
+        return InputError(f"None of the {count} {kind} can be read. {next(iter(self._faults.values()), '')}")
+
+    def _of_images(self, parts: _Parts, most: int | None, cutter: Cutter | None) -> Iterator[_Frame]:
         wanted = set(spread(self.images, most or len(self.images)))
+        numbers = {path: number for number, path in enumerate(self.images)}
 
-        def load(path: Path) -> tuple[_Frame, str] | None:
+        def load(path: Path) -> tuple[Iterable[_Frame], str] | None:
+            if cutter and not cutter.tiling.frame_size and is_large(read_tiff(path)):
+                whole, tiles = upright_size(path), cutter.tiles_of_file(path, self.pixels, numbers[path])
+                return (_Frame(path.name, whole, each) for each in tiles if path in wanted), self._hash(path)
             if (frame := self._sample.pop(path) if path in self._sample else self._read(path)) is None:
                 return None
-            small = resize_frame(frame, size, resize) if path in wanted else None
-            return _Frame(path.name, Size.of(frame), small), self._hash(path)
+            return parts(path.name, frame, numbers[path], path in wanted), self._hash(path)
 
         for found in filter(None, track(self._each(load, self.images), "Reading frames", len(self.images))):
             self._digest.update(found[1].encode())
-            yield found[0]
+            yield from found[0]
 
-    def _of_videos(self, size: Size, resize: str, most: int | None) -> Iterator[_Frame]:
-        expected = sum(
-            one.frames_at(self.video_rate) or 0 for video in self.videos for one in self._streams(video)
-        )
-        share = most / expected if most and expected else 1
+    @cached_property
+    def _video_frames(self) -> int:
+        streams = (one for video in self.videos for one in self._streams(video))
+        return sum(one.frames_at(self.video_rate) or 0 for one in streams)
+
+    def _of_videos(self, parts: _Parts, most: int | None) -> Iterator[_Frame]:
+        share = most / self._video_frames if most and self._video_frames else 1
         wanted = (math.ceil((at + 1) * share) > math.ceil(at * share) for at in itertools.count())
         for video in self.videos:
             taken = 0
             for frame in self._of_video(video, shown=True):
-                small = resize_frame(frame, size, resize) if next(wanted) else None
-                yield _Frame(f"{video.name} {taken}", Size.of(frame), small)
+                yield from parts(f"{video.name} {taken}", frame, taken, next(wanted))
                 taken += 1
             if taken:
                 log.info(f"Took {taken} frames from {video}, at --video-rate {self.video_rate:g}")
@@ -146,7 +186,9 @@ class Decoder:
 
     def _read(self, path: Path) -> Frame | None:
         try:
-            return None if path in self._faults else read_frame(path)
+            return None if path in self._faults else read_frame(path, self.pixels)
+        except ReadingError:
+            raise
         except InputError as error:
             self._faults[path] = str(error)
             return None
@@ -174,9 +216,13 @@ class Decoder:
                 frames = read_video(video, self.video_rate, one.stream)
                 count = one.frames_at(self.video_rate)
                 for timed in track(frames, f"Reading {video.name}", count) if shown else frames:
-                    yield timed.frame
+                    yield self.pixels.fitted(timed.frame, video)
             except InputError as error:
                 self._faults.setdefault(video, str(error))
+
+
+def _stretches(tiling: Tiling | None) -> bool:
+    return not tiling or tiling.frame_size is not None
 
 
 def _aspect(size: Size) -> float:
@@ -196,12 +242,13 @@ def _check_shapes(decoded: Decoded, is_new: bool) -> None:
     narrow, wide, working = (
         min(decoded.sizes, key=_aspect),
         max(decoded.sizes, key=_aspect),
-        decoded.frames.size,
+        (decoded.frames.tiling and decoded.frames.tiling.frame_size) or decoded.frames.size,
     )
     if is_new and _aspect(wide) > _OTHER_SHAPE * _aspect(narrow):
         raise InputError(
             f"The frames differ in shape, from {narrow} to {wide}, as portrait and landscape do. One "
-            f"network would see them all stretched to {working}. Make a run for each shape."
+            f"network would see them all stretched to {working}. Make a run for each shape, or pass --tile "
+            "WxH and no --size."
         )
     if decoded.odd:
         log.warning(

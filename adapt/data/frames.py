@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ from urma.adapt.compute.devices import Compute
 from urma.adapt.data.store import TensorStore
 from urma.data.classes import IGNORE
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import MIN_SIDE, Frame, Size, resize_frame
+from urma.data.images import MIN_SIDE, Frame, Size, read_frame, resize_frame
+from urma.data.pixels import RGB8, PixelFormat
+from urma.data.tiles import Tiling
 from urma.errors import InputError
 from urma.system.prefetch import prefetch
 
@@ -22,16 +25,21 @@ DEFAULT_PIXELS = 1024 * 512
 
 @dataclass(frozen=True)
 class FrameStore:
-    """A frame's number is its place among all the readable ones. A large set's store holds only some."""
+    """A frame's number is its place among all the readable ones. A large set's store holds only some.
+
+    With `tiling`, its frames are tiles, of which none holds an ignored pixel.
+    """
 
     rows: TensorStore  # H×W×C
     size: Size
     resize: str = "bilinear"
     mask: IgnoreMask | None = None
     names: Sequence[str] = field(default=(), repr=False)  # by number
+    format: PixelFormat = RGB8
+    tiling: Tiling | None = None
 
     def __post_init__(self) -> None:
-        if self.mask and self.mask.at(self.size).all():
+        if self.mask and not self.tiling and self.mask.at(self.size).all():
             raise InputError(f"The mask {self.mask.path} leaves no pixel at {self.size}. Ignore less.")
 
     @classmethod
@@ -56,9 +64,9 @@ class FrameStore:
     @cached_property
     def ignore(self) -> Tensor | None:
         """H×W, True where the run ignores the frames."""
-        return (
-            None if self.mask is None else torch.tensor(self.mask.at(self.size), device=self.compute.device)
-        )
+        if self.mask is None or self.tiling:
+            return None
+        return torch.tensor(self.mask.at(self.size), device=self.compute.device)
 
     def pixels(self, numbers: Sequence[int]) -> Tensor:
         """N×C×H×W floats on the device, as a model takes them."""
@@ -66,6 +74,16 @@ class FrameStore:
 
     def read(self, number: int) -> Frame:
         return self.rows[number].cpu().numpy()
+
+    def read_file(self, path: Path) -> Frame:
+        """Another frame, with the channels and depth of these."""
+        return read_frame(path, self.format)
+
+    def record(self) -> dict[str, object]:
+        """For run.json, where they are not whole frames of 8-bit RGB."""
+        found: dict[str, object] = {} if self.format == RGB8 else asdict(self.format)
+        sizes = self.tiling._asdict() if self.tiling else {}
+        return found | {name: size and str(size) for name, size in sizes.items()}
 
     def batches(self, numbers: Sequence[int]) -> list[Sequence[int]]:
         count = self.compute.batch_size(self.size)
@@ -87,7 +105,8 @@ class FrameStore:
 
 
 def as_input(rows: Tensor) -> Tensor:
-    return rows.permute(0, 3, 1, 2).float()
+    pixels = rows.permute(0, 3, 1, 2)
+    return 255 * pixels if pixels.is_floating_point() else pixels.float()
 
 
 def working_size(asked: Size | None, trained: Size | None, found: Size) -> Size:

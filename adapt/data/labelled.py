@@ -12,8 +12,19 @@ import torch
 from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
 from urma.adapt.data.frames import FrameStore
 from urma.data.classes import IGNORE
-from urma.data.images import Frame, Labels, open_image, read_frame, resize_frame, resize_labels, write_image
+from urma.data.images import (
+    Frame,
+    Labels,
+    Size,
+    open_image,
+    read_written,
+    resize_frame,
+    resize_labels,
+    write_frame,
+    write_image,
+)
 from urma.data.spot_checks import spread
+from urma.data.tiles import cut, windows
 from urma.errors import InputError
 from urma.system.files import check_format, read_json, write_json
 from urma.system.prefetch import prefetch
@@ -30,6 +41,7 @@ class Example:
     labels: Labels  # at the frame's size, with IGNORE where blank
     learnt: bool = False  # by the model that the run starts from
     copy_of: str | None = None  # the name that it shares with its near-copies, which are held out together
+    is_tile: bool = False
 
     @property
     def scene(self) -> str:
@@ -45,10 +57,25 @@ class Example:
         return all(own == other for own, other in ends) or np.array_equal(self.frame, near_copy)
 
     def suiting(self, frames: FrameStore) -> "Example":
-        """At their size, and blank where they are ignored."""
-        labels = resize_labels(self.labels, frames.size)
-        labels = frames.mask.blank(labels) if frames.mask else labels
-        return replace(self, frame=resize_frame(self.frame, frames.size, frames.resize), labels=labels)
+        """At their size, and blank where they are ignored. Where they are tiles, it stays whole."""
+        tiling = None if self.is_tile else frames.tiling
+        size = (tiling.frame_size or Size.of(self.frame)) if tiling else frames.size
+        labels = resize_labels(self.labels, size)
+        labels = frames.mask.blank(labels) if frames.mask and not self.is_tile else labels
+        frame = resize_frame(frames.format.fitted(self.frame, self.name), size, frames.resize)
+        return replace(self, frame=frame, labels=labels)
+
+    def to_learn(self, frames: FrameStore) -> list["Example"]:
+        """Itself, or else those of its tiles that hold a label."""
+        if not frames.tiling:
+            return [self]
+        tiles = (
+            replace(
+                self, frame=cut(self.frame, window), labels=cut(self.labels, window, IGNORE), is_tile=True
+            )
+            for window in windows(Size.of(self.frame), frames.tiling.tile, overlap=0)
+        )
+        return [each.suiting(frames) for each in tiles if each.coverage]
 
 
 @dataclass(frozen=True)
@@ -82,6 +109,9 @@ class Labelled:
         whole = [each for each in self.examples if each.coverage > WHOLE]
         if not whole:
             return list(numbers)
+        if frames.tiling:
+            names = {Path(each.name).name for each in whole}
+            return [number for number in numbers if frames.names[number] not in names]
         labelled, others = torch.cat([thumbnail(each.frame, frames) for each in whole]), []
         for batch in frames.batches(numbers):
             copies = are_copies(thumbnails(frames.pixels(batch), frames.ignore).cpu(), labelled)
@@ -106,7 +136,7 @@ def keep_examples(examples: Sequence[Example], folder: Path) -> None:
         return
 
     def keep(number: int) -> None:
-        write_image(folder / "images" / f"{number:06}.png", examples[number].frame)
+        write_frame(folder / "images" / f"{number:06}.png", examples[number].frame)
         write_image(folder / "masks" / f"{number:06}.png", examples[number].labels)
 
     list(prefetch(keep, range(len(examples))))
@@ -134,6 +164,6 @@ def kept_examples(folder: Path) -> Iterator[Example]:
         with open_image(folder / "masks" / f"{number:06}.png") as image:
             labels = np.array(image)
         name, learnt, copy_of = frames[number]
-        return Example(name, read_frame(folder / "images" / f"{number:06}.png"), labels, learnt, copy_of)
+        return Example(name, read_written(folder / "images" / f"{number:06}.png"), labels, learnt, copy_of)
 
     return prefetch(read, range(len(frames)))

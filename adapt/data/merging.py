@@ -11,7 +11,7 @@ from urma.adapt.data.copies import all_copies, thumbnail
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import WHOLE, Example
 from urma.data.classes import IGNORE
-from urma.data.images import Frame, Labels
+from urma.data.images import Frame, Labels, Size, resize_labels
 from urma.errors import InputError
 
 MOST_FRAMES = 1000  # they are all held in memory
@@ -53,6 +53,7 @@ class Merged:
 
     def _corrected(self, older: Example, later: Example) -> Labels:
         """A mask replaces the older label, and strokes are drawn over it. An empty one was left untouched."""
+        older = replace(older, labels=resize_labels(older.labels, Size.of(later.labels)))
         if (later.labels[later.labels != IGNORE] == self.background).all() and later.coverage > WHOLE:
             return older.labels
         if later.coverage > WHOLE:

@@ -12,7 +12,6 @@ from urma.adapt.data.files import FrameFiles
 from urma.adapt.data.frames import FrameStore
 from urma.data.datasets import City
 from urma.data.folders import SPLITS, find_frames
-from urma.data.images import read_frame
 from urma.data.layouts import layouts_of
 from urma.errors import InputError
 from urma.system.prefetch import prefetch
@@ -49,7 +48,7 @@ class ScoredSplit:
 
         def twin(path: Path) -> int | None:
             with suppress(InputError):  # bench will name it
-                return first_copy(thumbnail(read_frame(path), like), thumbnails)
+                return first_copy(thumbnail(like.read_file(path), like), thumbnails)
             return None
 
         twins = track(prefetch(twin, self.frames), "Checking the test split", len(self.frames))

@@ -18,7 +18,6 @@ from urma.data.classes import IGNORE, Classes
 from urma.data.datasets import City, Pair, pair_up, subfolder
 from urma.data.folders import find_frames, is_image
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import read_frame
 from urma.data.pairs import announced
 from urma.errors import InputError
 from urma.runs.folder import Run
@@ -78,7 +77,7 @@ def without_learnt(pairs: list[Pair], earlier: Sequence[Run], like: FrameStore) 
     learnt = [thumbnail(each.frame, like) for run in earlier for each in kept_examples(run.label_folder)]
     if not learnt:
         return pairs
-    kept = [pair for pair in pairs if first_copy(thumbnail(read_frame(pair.image), like), learnt) is None]
+    kept = [pair for pair in pairs if first_copy(thumbnail(like.read_file(pair.image), like), learnt) is None]
     if not kept:
         raise InputError("The model has learnt the label of every frame of --validation. Label other frames.")
     if len(kept) < len(pairs):

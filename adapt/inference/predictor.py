@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from urma.adapt.compute.devices import Compute, fastest_first
-from urma.adapt.models.model import Model, as_pixels, resized, trial_pixels
+from urma.adapt.models.model import Model, as_pixels, resized
 from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
 from urma.errors import UsageError
 from urma.system.shortages import lacking_memory
@@ -37,6 +37,9 @@ class Predictor:
 
     def segment(self, frame: Frame, size: Size) -> Labels:
         """A frame's labels at its own size, as an export that works at `size` gives them."""
+        if self.model.tiling:
+            with self.compute.autocast():
+                return self.model.segment(frame, size)
         [labels] = self.labels(as_pixels([resize_frame(frame, size, self.model.resize)]))
         return resize_labels(labels.cpu().numpy(), Size.of(frame))
 
@@ -53,7 +56,7 @@ def _works(model: Model, size: Size, compute: Compute) -> bool:
     """A network that calls view(), for one, fails on channels-last tensors."""
     try:
         with compute.autocast():
-            logits = compute.place(model.clone().requires_grad_())(compute.put(trial_pixels(size)))
+            logits = compute.place(model.clone().requires_grad_())(compute.put(model.trial(size)))
         logits.float().mean().backward()
     except (RuntimeError, TypeError) as error:
         if isinstance(error, torch.OutOfMemoryError) or lacking_memory(error):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.frames import FrameStore
+from urma.adapt.models.channels import as_rgb
 from urma.adapt.models.dinov2 import find_files, load_dinov2
 from urma.adapt.models.model_file import IMAGENET
 from urma.adapt.state.cache import Cache
@@ -31,7 +32,9 @@ class Reference:
     def features(self, pixels: Tensor) -> Tensor:
         """N×rows×columns×D, a vector for each patch."""
         zoom = self.network.shape.zoom_for(Size(pixels.shape[3], pixels.shape[2]))
-        [features] = self.network(((pixels - self.mean) / self.std).to(self.dtype), zoom, mode="bicubic")
+        [features] = self.network(
+            ((as_rgb(pixels) - self.mean) / self.std).to(self.dtype), zoom, mode="bicubic"
+        )
         return features.permute(0, 2, 3, 1).half()
 
 

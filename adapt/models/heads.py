@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from urma.adapt.models.model import Model, trial_pixels
+from urma.adapt.models.model import Model
 from urma.adapt.models.outputs import USUAL, Key, class_scores, is_map, main_output
 from urma.data.images import Size
 from urma.errors import InputError, listing
@@ -34,7 +34,7 @@ def trace(model: Model, size: Size) -> Trace:
     """No activation is stored, so this needs no more memory than inference."""
     if not model.can_learn:
         with torch.no_grad():
-            return Trace(model.outputs(trial_pixels(size).to(model.device)), [])
+            return Trace(model.outputs(model.trial(size)), [])
     calls: list[Call] = []
     entered: dict[nn.Module, bool] = {}
     names = {
@@ -64,7 +64,7 @@ def trace(model: Model, size: Size) -> Trace:
             stack.enter_context(module.register_forward_hook(leave))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: Tensor()))
-        return Trace(model.outputs(trial_pixels(size).to(model.device).requires_grad_()), calls)
+        return Trace(model.outputs(model.trial(size).requires_grad_()), calls)
 
 
 def find_output(model: Model, seen: Trace) -> Key | None:

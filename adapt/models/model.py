@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from urma.adapt.models import dinov2, families, huggingface
+from urma.adapt.models.channels import as_rgb, channels_taken, with_stem
 from urma.adapt.models.checkpoints import Weights, flush_tiny_weights, load_weights, read_weights, under
 from urma.adapt.models.class_names import write_class_file
 from urma.adapt.models.copying import copied
 from urma.adapt.models.deeplab import BUILT_IN, DILATIONS, DeepLabV2
-from urma.adapt.models.model_file import ModelFile, read_model_file, write_model_file
+from urma.adapt.models.model_file import Input, ModelFile, read_model_file, write_model_file
 from urma.adapt.models.onnx_network import OnnxNetwork
 from urma.adapt.models.outputs import as_logits, main_output, undone
 from urma.adapt.models.programs import Program, Scripted, open_program
@@ -31,6 +33,7 @@ from urma.adapt.models.user_code import build_network, kept_build
 from urma.adapt.models.vendor_metadata import check_task
 from urma.data.classes import load_classes
 from urma.data.images import Frame, Labels, Size, resize_frame, resize_labels
+from urma.data.tiles import Probabilities, Thresholds, Tiling, tiled_labels
 from urma.errors import InputError, UrmaError, UsageError, first_line, suggestion
 from urma.runs.folder import Run, open_run
 from urma.runs.lineage import first_source
@@ -46,7 +49,7 @@ class SizeError(InputError):
 
 
 class Model(nn.Module):
-    """Float N×3×H×W RGB pixels from 0 to 255 in, N×C×H×W logits out.
+    """Float N×C×H×W pixels from 0 to 255 in, whatever the frames' depth, and a logit for each class out.
 
     What its file leaves open, such as the head, is known once `dry_run.fit` has run it.
     """
@@ -82,10 +85,34 @@ class Model(nn.Module):
                 f"{file.path} has head = '{file.head}', but the network has no such submodule. "
                 + suggestion(file.head, sorted(names, key=lambda name: name.count(".")))
             )
-        for name, values in (("mean", file.input.mean), ("std", file.input.std)):
-            in_pixels = torch.tensor(values, dtype=torch.float32).view(1, 3, 1, 1) * file.input.scale
-            self.register_buffer(name, in_pixels, persistent=False)
         self.float().eval()
+        given = self._input()
+        self.file = replace(self.file, input=given)
+        for name, values in (("mean", given.mean), ("std", given.std)):
+            in_pixels = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1) * given.divisor
+            self.register_buffer(name, in_pixels, persistent=False)
+
+    def _input(self) -> Input:
+        """The file's, for as many channels as the network turns out to take."""
+        given = self.file.input
+        if self.file.is_kept or self.file.build == dinov2.BUILD:
+            return given
+        if (count := channels_taken(self.network, given.count, self.size)) == given.count:
+            return given
+        if given.count != 3 or len(set(given.mean)) > 1 or len(set(given.std)) > 1:
+            raise InputError(
+                f"The network of {self.file.path} takes {count} channel{'s' * (count > 1)}, but [input] is "
+                f"for {given.count}. Give mean and std a number for each channel."
+            )
+        return given.with_count(count)
+
+    @property
+    def channels(self) -> int:
+        return self.file.input.count
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return self.file.tile and Tiling(self.file.tile, self.file.frame_size)
 
     @property
     def head(self) -> nn.Module:
@@ -124,6 +151,27 @@ class Model(nn.Module):
         scores = resized(scores, shape) if shape else scores
         return self.sigmoids(undone(scores, activation)) if self.sigmoids else as_logits(scores, activation)
 
+    def with_probabilities(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and their softmax, or else each class's own sigmoid."""
+        if not self.sigmoids:
+            return (logits := self(pixels)), logits.softmax(1)
+        scores = resized(
+            self.of_classes(main_output(self.outputs(pixels), self.file.output)), pixels.shape[-2:]
+        )
+        own = undone(scores, self.file.activation)
+        return self.sigmoids(own), self.sigmoids.probabilities(own)
+
+    @torch.no_grad()
+    def thresholds(self, size: Size) -> Thresholds | None:
+        """What turns such probabilities into labels. The network must take `size`."""
+        if not self.sigmoids:
+            return None
+        scores = main_output(self.outputs(self.trial(size)), self.file.output)
+        return self.sigmoids.thresholds(self.of_classes(scores).shape[1])
+
+    def trial(self, size: Size, frames: int = 1) -> Tensor:
+        return trial_pixels(size, frames, self.channels).to(self.device)
+
     def use_thresholds(self, thresholds: float) -> None:
         """Read each of the network's channels as a sigmoid of its own."""
         self.file = replace(self.file, thresholds=thresholds)
@@ -142,7 +190,8 @@ class Model(nn.Module):
 
     def fed(self, pixels: Tensor) -> Tensor:
         """What the network sees."""
-        return ((pixels.flip(1) if self.file.input.channels == "bgr" else pixels) - self.mean) / self.std
+        fed = ((pixels.flip(1) if self.file.input.channels == "bgr" else pixels) - self.mean) / self.std
+        return as_rgb(fed) if self.file.build == dinov2.BUILD else fed
 
     def check_scores(self, scores: Tensor) -> None:
         if scores.ndim != 4 or not scores.is_floating_point():
@@ -169,6 +218,18 @@ class Model(nn.Module):
     @torch.no_grad()
     def segment(self, frame: Frame, size: Size) -> Labels:
         """The labels that an export at `size` should give for this frame."""
+
+        def of_tile(tile: Frame) -> Probabilities:
+            pixels = as_pixels([resize_frame(tile, size, self.resize)]).to(self.device).contiguous()
+            found = self.with_probabilities(pixels)[1].float()
+            return F.interpolate(found, tile.shape[:2], mode="nearest-exact")[0].cpu().numpy()
+
+        if tiling := self.tiling:
+            return tiled_labels(frame, tiling, self.resize, partial(map, of_tile), self.thresholds(size))
+        return self.segment_whole(frame, size)
+
+    @torch.no_grad()
+    def segment_whole(self, frame: Frame, size: Size) -> Labels:
         logits = self(as_pixels([resize_frame(frame, size, self.resize)]).to(self.device).contiguous())
         return resize_labels(logits[0].max(0).indices.byte().cpu().numpy(), Size.of(frame))
 
@@ -197,12 +258,12 @@ def _build(file: ModelFile, widths: tuple[int, ...]) -> tuple[nn.Module, str, di
         check_keys(file.arguments, ["branches"], file.path)
         if (branches := file.arguments.get("branches", 4)) not in range(1, len(DILATIONS) + 1):
             raise InputError(f"{file.path} has branches = {branches!r}. Write a number from 1 to 4.")
-        return DeepLabV2(file.build, classes, int(branches)), file.build, {}
+        return with_stem(DeepLabV2(file.build, classes, int(branches)), file.input.count), file.build, {}
     if file.build == dinov2.BUILD:
         return dinov2.build_segmenter(file, classes), dinov2.name_of(file.arguments), {}
     if depths := depths_of(file.build):
         check_keys(file.arguments, [], file.path)
-        return SmallResNet(depths, classes), file.build, {}
+        return with_stem(SmallResNet(depths, classes), file.input.count), file.build, {}
     if file.build.startswith(huggingface.PREFIX):
         if file.arguments:
             raise InputError(f"{file.path} has [arguments]. Change the model's {huggingface.CONFIG} instead.")
@@ -223,12 +284,15 @@ def norms(module: nn.Module) -> list[_BatchNorm]:
 
 
 def as_pixels(frames: Sequence[Frame]) -> Tensor:
-    return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2).float()
+    pixels = torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
+    return 255 * pixels if pixels.is_floating_point() else pixels.float()
 
 
-def trial_pixels(size: Size, frames: int = 1) -> Tensor:
+def trial_pixels(size: Size, frames: int = 1, channels: int = 3) -> Tensor:
     """Noise to try a network on. A blank frame would fail one that divides by a frame's contrast."""
-    return 255 * torch.rand(frames, 3, size.height, size.width, generator=torch.Generator().manual_seed(0))
+    return 255 * torch.rand(
+        frames, channels, size.height, size.width, generator=torch.Generator().manual_seed(0)
+    )
 
 
 def resized(maps: Tensor, shape: Sequence[int]) -> Tensor:
@@ -316,7 +380,7 @@ def trying(model: Model, size: Size) -> Iterator[None]:
 @torch.no_grad()
 def check_runs(model: Model, size: Size) -> None:
     """Refuse a model that fails at this size, scores other classes than it lists, or answers at random."""
-    pixels, state = trial_pixels(size).to(model.device), torch.get_rng_state()
+    pixels, state = model.trial(size), torch.get_rng_state()
     with trying(model, size):
         scores = main_output(model.outputs(pixels), model.file.output)
     model.check_scores(scores)
@@ -337,7 +401,7 @@ def check_trains(model: Model, crop: Size, batch: int, only_norms: bool = False)
         layer.training |= isinstance(layer, _BatchNorm)
     try:
         with torch.no_grad():
-            trial(trial_pixels(crop, min(batch, 2)).to(model.device))
+            trial(model.trial(crop, min(batch, 2)))
     except Exception as error:
         raise InputError(
             f"The network of {model.file.path} cannot train on {crop} crops in batches of {batch}. "
@@ -393,6 +457,6 @@ def keep_model(model: Model, run: Run, weights: Path | None = None) -> None:
 def _with_graph(kept: ModelFile, model: Model, size: Size) -> ModelFile:
     """A network in memory has no code to copy, so its graph is written."""
     plain = model.clone().cpu().eval()
-    write_bytes(kept.locate(GRAPH), traced(plain.network, kept.output, plain.fed(trial_pixels(size, 2))))
+    write_bytes(kept.locate(GRAPH), traced(plain.network, kept.output, plain.fed(plain.trial(size, 2))))
     kept = replace(kept, traced_from=model.file.build, traced_output=kept.output)
     return replace(kept, build=GRAPH, head=None, output=None, activation=kept.activation or "none")

@@ -15,12 +15,16 @@ from urma.adapt.models.outputs import ACTIVATIONS
 from urma.data import cityscapes
 from urma.data.classes import IGNORED_NAMES, MAX_CLASSES, Classes, default_colour, load_classes
 from urma.data.images import RESIZES, Size, parse_size
+from urma.data.pixels import MAX_BITS, MAX_CHANNELS
 from urma.errors import InputError, UsageError, listing, suggestion
 from urma.system.files import StrPath, check_format, check_keys, read_toml, write_bytes
 
 FORMAT = 1
 ARGUMENT_FORMS = "keywords", "namespace", "dict"
 _NONE = {"none": True}  # TOML has no such value
+_SIZES = "size", "tile", "frame_size"
+_CHANNELS: dict[str, str | int] = {"rgb": "rgb", "bgr": "bgr", "3": "rgb", "grey": 1, "gray": 1}
+_DEEP = 1000  # a scale that no 8-bit pixel has
 _NOT_FOR_ONNX = "build", "family", "head", "arguments", "arguments_as", "ema"
 _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
     "format": (int, "1"),
@@ -37,6 +41,8 @@ _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
     "thresholds": ((int, float, list, dict), "0.5"),
     "background": (str, '"background"'),
     "size": (str, '"1024x512"'),
+    "tile": (str, '"512x512"'),
+    "frame_size": (str, '"2048x1024"'),
     "arguments": (dict, "{ classes = 19 }"),
     "arguments_as": (str, '"namespace"'),
     "traced_from": (str, '"network:Network"'),
@@ -47,13 +53,36 @@ _KINDS: dict[str, tuple[type | tuple[type, ...], str]] = {
 
 @dataclass(frozen=True)
 class Input:
-    """The network sees (pixel / scale - mean) / std, with mean and std in its own channel order."""
+    """The network sees (pixel / scale - mean) / std, with mean and std in its own channel order.
 
-    channels: str = "rgb"
+    A pixel runs from 0 to 255, or with `bits` from 0 to 2**bits - 1.
+    """
+
+    channels: str | int = "rgb"  # or bgr, or else how many
     scale: float = 255
     mean: tuple[float, ...] = (0, 0, 0)
     std: tuple[float, ...] = (1, 1, 1)
     resize: str = "bilinear"
+    bits: int | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.mean)
+
+    @property
+    def divisor(self) -> float:
+        """What `scale` comes to for pixels from 0 to 255."""
+        return self.scale * 255 / (2**self.bits - 1) if self.bits else self.scale
+
+    def with_count(self, count: int) -> "Input":
+        """Channels beyond the first three, and a grey one, get the mean of their numbers."""
+        if count == self.count:
+            return self
+        mean, std = (
+            (*values[: 3 * (count > 3)], *[sum(values) / len(values)] * count)[:count]
+            for values in (self.mean, self.std)
+        )
+        return replace(self, channels=count, mean=mean, std=std)
 
     def rescaled(self) -> "Input":
         """The same sum, with the other of the two usual scales."""
@@ -84,6 +113,8 @@ class ModelFile:
     weights: str | None = None
     output: str | int | None = None
     size: Size | None = None
+    tile: Size | None = None
+    frame_size: Size | None = None  # that frames have before they are tiled
     arguments: dict[str, Any] = field(default_factory=dict)
     input: Input = Input()
     family: str | None = None
@@ -136,6 +167,13 @@ class ModelFile:
     def doubts(self) -> list[str]:
         """Preprocessing that mixes up pixels from 0 to 1 with pixels from 0 to 255."""
         scale, mean = self.input.scale, max(self.input.mean)
+        if self.input.bits:
+            return []
+        if scale >= _DEEP or (scale <= 1 and mean > 255):
+            return [
+                f"{self.path} has scale = {scale:g} and a mean of {mean:g}, which suit pixels of more than "
+                "8 bits. Say how many under [input], as in: bits = 16"
+            ]
         if (min(mean, scale) > 1 and mean * scale > 255) or (0 < mean < 1 and scale <= 1) or scale < 0.01:
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, and the network sees "
@@ -190,9 +228,9 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
     values = {key: value for key, value in table.items() if key != "format"}
     values["arguments"] = _swapped(table.get("arguments", {}), _NONE, None)
     values["input"] = _read_input(table["input"], path)
-    if "size" in table:
+    for key in table.keys() & _SIZES:
         try:
-            values["size"] = parse_size(table["size"])
+            values[key] = parse_size(table[key])
         except UsageError as error:
             raise InputError(f"{path}: {error}") from None
     return ModelFile(path, **values)
@@ -200,7 +238,9 @@ def from_table(table: dict[str, Any], path: Path) -> ModelFile:
 
 def write_model_file(file: ModelFile, notes: Iterable[str] = ()) -> None:
     """`notes` become comments at the top."""
-    table = {"format": FORMAT, **asdict(file), "path": None, "size": file.size and str(file.size)}
+    table = {"format": FORMAT, **asdict(file), "path": None}
+    table |= {key: (size := getattr(file, key)) and str(size) for key in _SIZES}
+    table["input"] = {key: value for key, value in asdict(file.input).items() if value is not None}
     table["arguments"] = storable(file.arguments)
     written = {key: value for key, value in table.items() if value not in (None, {}, "")}
     printable = ("".join(sign if sign.isprintable() else " " for sign in note) for note in notes)
@@ -268,16 +308,28 @@ def _read_input(table: dict[str, Any], path: Path) -> Input:
         return isinstance(value, int | float) and not isinstance(value, bool) and least < value < math.inf
 
     values = dict(table)
-    for key, choices in (("channels", ("rgb", "bgr")), ("resize", tuple(RESIZES))):
-        if key in table:
-            values[key] = str(table[key]).strip().lower()
-            if values[key] not in choices:
-                raise refuse(key, f"one of {listing(choices)}")
-    if not is_number(table.get("scale", 1), 0):
+    lists = [len(table[key]) for key in ("mean", "std") if isinstance(table.get(key), list) and table[key]]
+    channels = table.get("channels", lists[0] if lists else "rgb")
+    if channels == "rgb" and lists and set(lists) != {3} and len(set(lists)) == 1:  # the default, spelt out
+        channels = lists[0]
+    channels = _CHANNELS.get(str(channels).strip().lower(), channels)
+    if channels not in ("rgb", "bgr") and not (type(channels) is int and 1 <= channels <= MAX_CHANNELS):
+        raise refuse("channels" if "channels" in table else "mean", "one of rgb, bgr and grey, or how many")
+    values["channels"], count = channels, channels if isinstance(channels, int) else 3
+    values["resize"] = str(table.get("resize", "bilinear")).strip().lower()
+    if values["resize"] not in RESIZES:
+        raise refuse("resize", f"one of {listing(RESIZES)}")
+    if not is_number(scale := table.get("scale", 1), 0):
         raise refuse("scale", "a number above 0, with no quotes")
-    for key, least, wanted in (("mean", -math.inf, "three numbers"), ("std", 0, "three numbers above 0")):
-        if key in table:
-            values[key] = tuple(table[key]) if isinstance(table[key], list) else (table[key],) * 3
-            if len(values[key]) != 3 or not all(is_number(value, least) for value in values[key]):
-                raise refuse(key, wanted)
+    bits = values.setdefault("bits", next((n for n in range(10, 17) if scale in (2**n - 1, 2**n)), None))
+    if bits is not None and not (type(bits) is int and 1 <= bits <= MAX_BITS):
+        raise refuse("bits", f"a whole number from 1 to {MAX_BITS}")
+    if bits and "scale" not in table:
+        values["scale"] = 2**bits - 1
+    numbers = {1: "one number", 3: "three numbers"}.get(count, f"{count} numbers")
+    for key, usual, least, wanted in ("mean", 0, -math.inf, numbers), ("std", 1, 0, f"{numbers} above 0"):
+        given = table.get(key, usual)
+        values[key] = tuple(given) if isinstance(given, list) else (given,) * count
+        if len(values[key]) != count or not all(is_number(value, least) for value in values[key]):
+            raise refuse(key, wanted)
     return Input(**values)

@@ -17,7 +17,7 @@ from urma.adapt.compute.random_state import own_random_state
 from urma.adapt.models.checkpoints import Weights, load_weights
 from urma.adapt.models.copying import copied
 from urma.adapt.models.discovery import fitting_arguments
-from urma.adapt.models.model import Model, bare_network, load_model, trial_pixels
+from urma.adapt.models.model import Model, bare_network, load_model
 from urma.adapt.models.model_file import ModelFile, from_table
 from urma.adapt.models.outputs import Key
 from urma.adapt.models.sources import named_classes
@@ -124,7 +124,7 @@ def load_network(run: StrPath | None = None, module: nn.Module | None = None) ->
 def rebuilt(model: Model) -> nn.Module | None:
     """An instance that takes the weights and gives the scores of a run's graph, if one can be built."""
     assert model.size
-    pixels, weights = trial_pixels(model.size), dict(model.network.state_dict())
+    pixels, weights = model.trial(model.size), dict(model.network.state_dict())
     expected, plain = model(pixels), replace(model.file, output=model.file.traced_output)
     for make in _makers(model.file, weights):
         with suppress(Exception, SystemExit), torch.random.fork_rng(devices=[]):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from urma.adapt.models.class_names import background_among
 from urma.adapt.models.model_file import ModelFile
+from urma.data.tiles import Thresholds
 from urma.errors import InputError, listing, suggestion
 
 THRESHOLD = 0.5
@@ -47,6 +48,19 @@ class Sigmoids(nn.Module):
             before, after = logits[:, :at] - self.cutoffs[:, :at], logits[:, at:] - self.cutoffs[:, at + 1 :]
             parts = before, torch.zeros_like(logits[:, :1], dtype=after.dtype), after
         return torch.cat([part for part in parts if part.shape[1]], 1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """A background with no sigmoid of its own gets what the likeliest class leaves."""
+        found, at = logits.sigmoid(), self.place
+        if logits.shape[1] == len(self.names):
+            return found
+        parts = found[:, :at], 1 - found.amax(1, keepdim=True), found[:, at:]
+        return torch.cat([part for part in parts if part.shape[1]], 1)
+
+    def thresholds(self, channels: int) -> Thresholds:
+        values = [round(value, 6) for value in self.cutoffs.flatten().sigmoid().tolist()]
+        values[self.place] = values[self.place] if channels == len(self.names) else 1.0
+        return Thresholds(tuple(values), self.place)
 
     def check(self, channels: int) -> None:
         if channels == len(self.names) - 1 or (channels == len(self.names) and self.named):

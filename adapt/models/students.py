@@ -8,8 +8,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from urma.adapt.models import dinov2, hub
+from urma.adapt.models.channels import stem_weights
 from urma.adapt.models.checkpoints import Weights, load_weights, read_weights, under
-from urma.adapt.models.model import Model, load_source, trial_pixels
+from urma.adapt.models.model import Model, load_source
 from urma.adapt.models.model_file import IMAGENET, ModelFile, read_model_file
 from urma.adapt.models.small_resnet import depths_of
 from urma.adapt.models.sources import is_hub_name
@@ -18,6 +19,7 @@ from urma.data.images import MIN_SIDE, Size
 from urma.errors import InputError, UsageError, listing
 
 BACKBONE = "timm/resnet18.a1_in1k"
+_STEM = "conv1.weight"
 _NAMES = (
     "The names are dinov2-small, dinov2-base, and resnet18-011 to resnet18-2222, "
     "whose digits are the blocks in each of three or four stages."
@@ -86,7 +88,7 @@ def build_student(
         raise UsageError(f"Unknown student '{name}'. {_NAMES}")
     if shape := dinov2.SHAPES.get(name):
         return _on_dinov2(shape, classes, teacher, size)
-    own = replace(IMAGENET, resize=teacher.resize) if teacher else IMAGENET
+    own = replace(IMAGENET.with_count(teacher.channels), resize=teacher.resize) if teacher else IMAGENET
     file = ModelFile(Path(name), name, _listed(classes, teacher), "head", input=own)
     wanted = Model(file).network.get_submodule("backbone").state_dict()
     weights = teacher and _fitting(wanted, teacher.network.state_dict())
@@ -96,9 +98,8 @@ def build_student(
         backbone.load_state_dict(weights, strict=False)
     elif pretrained:
         path = hub.fetch(BACKBONE, "model.safetensors", "Connect, or give --student a model file.")
-        load_weights(
-            backbone, {key: value for key, value in read_weights(path).items() if key in wanted}, path
-        )
+        weights = {key: value for key, value in read_weights(path).items() if key in wanted}
+        load_weights(backbone, weights | {_STEM: stem_weights(weights[_STEM], student.channels)}, path)
     return student
 
 
@@ -111,9 +112,9 @@ def dinov2_student(teacher: Model, size: Size, backbone: dinov2.Dinov2) -> Model
 
 def _on_dinov2(shape: dinov2.Shape, classes: Classes, teacher: Model | None, size: Size | None) -> Model:
     arguments = {"zoom": shape.zoom_for(size) if size else 1.0, **vars(shape)}
-    listed = _listed(classes, teacher)
+    listed, given = _listed(classes, teacher), IMAGENET.with_count(teacher.channels if teacher else 3)
     student = Model(
-        ModelFile(Path(dinov2.BUILD), dinov2.BUILD, listed, "head", arguments=arguments, input=IMAGENET)
+        ModelFile(Path(dinov2.BUILD), dinov2.BUILD, listed, "head", arguments=arguments, input=given)
     )
     student.classes = classes
     return student
@@ -132,6 +133,11 @@ def load_student(name: str, teacher: Model, size: Size, reference: str = "none")
         raise UsageError(f"The student '{name}' is neither a model that exists nor a name. {_NAMES}")
     bare = path.suffix.lower() == ".toml" and (file := read_model_file(path)).weights is None
     student = Model(file) if bare else load_source(path)
+    if student.channels != teacher.channels:
+        raise InputError(
+            f"The student {name} takes {student.channels} channels, and the teacher {teacher.channels}. "
+            "Give a student with the teacher's channels."
+        )
     if student.classes.names != teacher.classes.names:
         raise InputError(
             f"The student {name} has the classes {listing(student.classes.names)}, and the teacher has "
@@ -151,7 +157,7 @@ def _pretrained_dinov2(name: str, copy: Path) -> dinov2.Dinov2:
 def operations(model: Model, size: Size) -> int:
     """Of the convolutions and matrix products, for one frame."""
     with FlopCounterMode(display=False) as counter:
-        model(trial_pixels(size).to(model.device))
+        model(model.trial(size))
     return counter.get_total_flops()
 
 

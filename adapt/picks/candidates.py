@@ -13,6 +13,7 @@ from urma.data.arrays import Arrays
 from urma.data.datasets import City
 from urma.data.folders import is_video, subfolder
 from urma.data.images import Frame, read_frame
+from urma.data.pixels import RGB8, PixelFormat, ReadingError, rgb_view
 from urma.data.spot_checks import spread
 from urma.data.video import describe_video, read_video
 from urma.errors import InputError
@@ -73,8 +74,10 @@ def renamed(chosen: Sequence[Candidate], taken: Iterable[str]) -> list[Candidate
     return found
 
 
-def sample(paths: Sequence[Path], rate: float) -> Iterator[tuple[Candidate, Frame]]:
-    """Evenly spaced frames of the files. What cannot be read is passed over with a warning."""
+def sample(
+    paths: Sequence[Path], rate: float, pixels: PixelFormat = RGB8
+) -> Iterator[tuple[Candidate, Frame]]:
+    """Evenly spaced frames of the files, in RGB. What cannot be read is passed over with a warning."""
     stems = {path: "-".join(name.with_suffix("").parts) for path, name in distinct_names(paths).items()}
     videos = list(filter(is_video, paths))
     stride = max(1, math.ceil(sum(_length(video, rate) for video in videos) / MOST))
@@ -82,30 +85,35 @@ def sample(paths: Sequence[Path], rate: float) -> Iterator[tuple[Candidate, Fram
     for path in *spread([path for path in paths if not is_video(path)], MOST), *videos:
         try:
             if not is_video(path):
-                yield Candidate(stems[path] + path.suffix, path), read_frame(path)
+                yield Candidate(stems[path] + path.suffix, path), rgb_view(read_frame(path, pixels))
                 continue
             for moment, frame in _moments(path, rate):
                 if next(seen) % stride == 0:
-                    yield Candidate(f"{stems[path]}-{moment:08}ms.png", path, moment), frame
+                    yield (
+                        Candidate(f"{stems[path]}-{moment:08}ms.png", path, moment),
+                        rgb_view(pixels.fitted(frame, path)),
+                    )
+        except ReadingError:
+            raise
         except InputError as error:
             log.warning(f"Skipped: {error}")
 
 
-def sample_arrays(arrays: Arrays) -> Iterator[tuple[Candidate, Frame]]:
+def sample_arrays(arrays: Arrays, pixels: PixelFormat = RGB8) -> Iterator[tuple[Candidate, Frame]]:
     for number in spread(range(len(arrays)), MOST):
-        name, read = arrays.name(number), partial(arrays.read, number)
-        yield Candidate(name, Path(name), in_memory=read), read()
+        name, read = arrays.name(number), partial(arrays.read, number, pixels)
+        yield Candidate(name, Path(name), in_memory=read), rgb_view(read())
 
 
-def read(candidates: Sequence[Candidate], rate: float) -> Iterator[Frame]:
+def read(candidates: Sequence[Candidate], rate: float, pixels: PixelFormat = RGB8) -> Iterator[Frame]:
     """Their frames at full size. They must be in the order that `sample` gave, so a video is read once."""
     for path, group in groupby(candidates, lambda candidate: candidate.path):
         if not is_video(path):
-            yield held() if (held := next(group).in_memory) else read_frame(path)
+            yield held() if (held := next(group).in_memory) else read_frame(path, pixels)
             continue
         moments = _moments(path, rate)
         for candidate in group:
-            yield next(frame for moment, frame in moments if moment == candidate.milliseconds)
+            yield pixels.fitted(next(frame for at, frame in moments if at == candidate.milliseconds), path)
 
 
 def _moments(video: Path, rate: float) -> Iterator[tuple[int, Frame]]:

@@ -15,7 +15,8 @@ from urma.adapt.picks.folder import earlier_picks
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
 from urma.data.annotations.drafts import pixel_hash
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import Frame, Labels, Size, read_frame
+from urma.data.images import Frame, Labels, Size, read_frame, read_view
+from urma.data.pixels import RGB8, PixelFormat, rgb_view
 from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.runs.folder import Run
@@ -35,6 +36,7 @@ class Pool:
     mask: IgnoreMask | None
     frames: list[Candidate]
     likeness: Likeness
+    pixels: PixelFormat = RGB8
 
     def choose(self, count: int, run: Run | None, model: Predictor, size: Size | None = None) -> list[int]:
         among, content = self.content(count, run, model, size)
@@ -53,7 +55,7 @@ class Pool:
             masks = (read_frame(run.pseudo_label(numbers[self.frames[each].path]))[..., 0] for each in among)
         else:
             among = sorted(choose(self.likeness, free, max(_SHORTLIST, wanted)))
-            frames = candidates.read([self.frames[each] for each in among], self.video_rate)
+            frames = candidates.read([self.frames[each] for each in among], self.video_rate, self.pixels)
             masks = (model.segment(frame, size) for frame in track(frames, "Labelling", len(among)))
         return among, np.array([self._shares(mask, len(model.model.classes)) for mask in masks], np.float32)
 
@@ -69,22 +71,23 @@ def survey(
     mask: IgnoreMask | None,
     folder: Path,
     labelled: Iterable[Frame] = (),
+    pixels: PixelFormat = RGB8,
 ) -> Pool:
     """The footage less its test frames, set against the `labelled` frames and those in `folder`.
 
     Frames are known by their pictures, since other cameras use the same names.
     """
     if footage.arrays:
-        sample = candidates.sample_arrays(footage.arrays)
+        sample = candidates.sample_arrays(footage.arrays, pixels)
     else:
         paths, home = candidates.without_test_frames(footage.paths, footage.cities), folder.absolute()
         sample = candidates.sample(
-            [path for path in paths if not path.absolute().is_relative_to(home)], video_rate
+            [path for path in paths if not path.absolute().is_relative_to(home)], video_rate, pixels
         )
-    taken, gone = list(map(thumbnail, labelled)), defaultdict(set)
+    taken, gone = [thumbnail(rgb_view(frame)) for frame in labelled], defaultdict(set)
     for pick in earlier_picks(folder):
         try:
-            taken.append(thumbnail(read_frame(pick.image)))
+            taken.append(thumbnail(read_view(pick.image, pixels.bits)))
         except InputError:
             gone[pick.source.name, pick.milliseconds].add(pick.frame_hash)
     frames, fresh = [], list[Matrix]()
@@ -100,7 +103,7 @@ def survey(
             f"No frame of {footage.name} is left to pick: each is picked, labelled, a near-copy of one that "
             "is, or unreadable. Give other frames, with --images DIR."
         )
-    return Pool(footage, video_rate, mask, frames, likeness)
+    return Pool(footage, video_rate, mask, frames, likeness, pixels)
 
 
 def _pseudo_labelled(run: Run, footage: FrameFiles) -> dict[Path, int]:
@@ -109,11 +112,13 @@ def _pseudo_labelled(run: Run, footage: FrameFiles) -> dict[Path, int]:
     The frames that the run kept tell that, where its hash would take reading them all.
     """
     paths = footage.paths
-    if run.record.get("frames") != len(paths) or run.record.get("video_rate"):
+    if run.record.get("frames") != len(paths) or run.record.get("video_rate") or run.tiling:
         return {}
     try:
         for kept in spread(run.sample(), 8):
-            own, given = (thumbnail(read_frame(path)) for path in (kept, paths[int(kept.stem)]))
+            own, given = (
+                thumbnail(read_view(path, run.pixels.bits)) for path in (kept, paths[int(kept.stem)])
+            )
             if np.abs(own - given).mean() > 2:
                 return {}
     except InputError:

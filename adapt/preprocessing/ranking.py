@@ -118,7 +118,7 @@ class Trial:
 
 
 def preprocessed(pixels: Tensor, given: Input) -> Tensor:
-    mean, std = (pixels.new_tensor(values).view(1, 3, 1, 1) for values in (given.mean, given.std))
+    mean, std = (pixels.new_tensor(values).view(1, -1, 1, 1) for values in (given.mean, given.std))
     return ((pixels.flip(1) if given.channels == "bgr" else pixels) / given.scale - mean) / std
 
 

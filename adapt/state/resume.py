@@ -17,6 +17,7 @@ from urma.adapt.models.model_file import ModelFile
 from urma.adapt.settings import check_number, flag
 from urma.adapt.state.cache import Cache, read_saved
 from urma.data.images import parse_size
+from urma.data.tiles import NO_TILES
 from urma.errors import InputError, UsageError, listing
 from urma.runs.folder import RUNS, Run
 from urma.runs.migrations import RESUME_FORMAT, recorded_weights_hash
@@ -24,6 +25,7 @@ from urma.system import hardware
 from urma.system.files import StrPath, several, sha256
 from urma.system.progress import log
 
+_SIZES = "size", "teacher_size", "tile"
 _WAY_OUT = "or leave out --resume to start a new run."
 
 
@@ -31,13 +33,13 @@ def check_options(run: Run, given: Mapping[str, Any]) -> None:
     """Refuse options that differ from the run's. None is an option that was not given."""
     recorded = recorded_options(run)
     spelt = {
-        name: str(parse_size(value)) if name.endswith("size") and name != "crop_size" else value
+        name: str(parse_size(value)) if name in _SIZES and value != NO_TILES else value
         for name, value in _known(given).items()
     }
     differences = [
         f"  {flag(name)}: {'none' if then is None else then} in the run, {value} now"
         for name, value in spelt.items()
-        if value != (then := recorded.get(name))
+        if value != (then := recorded.get(name, NO_TILES if name == "tile" else None))
     ]
     if differences:
         raise UsageError(
@@ -117,7 +119,7 @@ def _model_file_text(name: str, file: ModelFile) -> str:
     """
     given = file.input
     later: dict[str, object] = {"ignore_index": file.ignore_index, "arguments_as": file.arguments_as}
-    later |= {"thresholds": file.thresholds, "background": file.background}
+    later |= {"thresholds": file.thresholds, "background": file.background, "bits": given.bits}
     return (
         f"({name!r}, {file.head!r}, {file.output!r}, {file.arguments!r}, Input(channels={given.channels!r}, "
         f"scale={given.scale!r}, mean={given.mean!r}, std={given.std!r}, resize={given.resize!r}))"
@@ -162,7 +164,10 @@ def note_resuming(run: Run, step: int, compute: Compute, accumulate: int) -> Non
 
 
 def recorded_options(run: Run) -> dict[str, Any]:
-    return run.record["settings"] | run.record
+    """With tiles, the size that was given is the frames', and not the one that the network works at."""
+    record = run.record["settings"] | run.record
+    size = "teacher_size" if "teacher_size" in record else "size"
+    return record | {size: record.get("frame_size")} if record.get("tile") else record
 
 
 def _known(given: Mapping[str, Any]) -> dict[str, Any]:

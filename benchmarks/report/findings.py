@@ -15,6 +15,7 @@ from urma.benchmarks.scoring import Scores, Survey
 from urma.benchmarks.splits import Split
 from urma.data.classes import Classes, Colour
 from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
+from urma.data.pixels import rgb_view
 from urma.data.spot_checks import spread
 from urma.metrics.mapping import ClassMapping
 from urma.metrics.scores import Confusion
@@ -87,10 +88,10 @@ def without_labels(found: Survey, models: Sequence[Segment], split: Split) -> Fi
     differing = {path: float(percents.max()) for path, percents in found.differing.items()}
     disputed = sorted(filter(differing.get, differing), key=lambda path: -differing[path])
     for path in disputed[:SHOWN] or spread(list(differing), SHOWN):
-        frame = read_frame(path)
+        frame = read_frame(path, split.pixels)
         masks = [segment(frame) for segment in models]
-        if split.mask:
-            masks = [split.mask.blank(mask).clip(max=len(classes)) for mask in masks]
+        if ignored := split.mask_of(path):
+            masks = [ignored.blank(mask).clip(max=len(classes)) for mask in masks]
         strip = _strip(_name(path, split), [differing[path]], frame, masks, classes.colours)
         if disputed:
             strip.pictures.append(_photograph(_lit(frame, np.ptp(masks, 0) > 0, strip.size)))
@@ -117,13 +118,16 @@ def _strip(
     scale = min(1, _TILE.width / whole.width, _TILE.height / whole.height)
     size = Size(*(max(1, round(side * scale)) for side in whole))
     masks = [resize_labels(mask, size) for mask in masks]
-    pictures = [_photograph(resize_frame(frame, size)), *(_painting(mask, colours) for mask in masks)]
+    pictures = [
+        _photograph(resize_frame(rgb_view(frame), size)),
+        *(_painting(mask, colours) for mask in masks),
+    ]
     return Strip(name, figures, size, pictures, set(np.unique(masks).tolist()))
 
 
 def _lit(frame: Frame, where: Labels, size: Size) -> Frame:
     """The frame in dim grey, with these pixels in amber."""
-    grey = resize_frame(frame, size).mean(2, keepdims=True)
+    grey = resize_frame(rgb_view(frame), size).mean(2, keepdims=True)
     chosen = resize_labels(where.astype(np.uint8), size)[..., None]
     return np.where(chosen, 0.2 * grey + (204, 150, 0), 0.45 * grey).astype(np.uint8)
 

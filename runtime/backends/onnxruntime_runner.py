@@ -47,14 +47,16 @@ class OnnxRuntimeRunner:
         self._ort, self._session, self._binding = ort, session, session.io_binding()
         self._image: Any = None
 
-    def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    def run(self, images: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         if self._session is None:
             raise UrmaError(f"The runner of {self._path} is closed. Open it again.")
         check_images(images, self.info)
         names = names or self._outputs
         try:
             if self._image is None or tuple(self._image.shape()) != images.shape:
-                image = self._ort.OrtValue.ortvalue_from_shape_and_type(images.shape, np.uint8, *self._place)
+                image = self._ort.OrtValue.ortvalue_from_shape_and_type(
+                    images.shape, images.dtype.type, *self._place
+                )
                 self._binding.bind_ortvalue_input(INPUT, image)
                 self._image = image
             self._image.update_inplace(np.ascontiguousarray(images))

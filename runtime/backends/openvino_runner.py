@@ -54,7 +54,7 @@ class OpenVinoRunner:
         self._places = {tensor.name: index for index, tensor in enumerate(outputs)}
         self._request = compiled.create_infer_request()
 
-    def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    def run(self, images: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         if self._request is None:
             raise UrmaError(f"The runner of {self._path} is closed. Open it again.")
         check_images(images, self.info)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 from urma.data.images import MAX_SIDE, Size
+from urma.data.pixels import RGB8
 from urma.errors import InputError, UsageError, listing
 from urma.runtime.cuda.network import Variant
 from urma.runtime.info import CONFIDENCE, INPUT, LABELS, MAX_BATCH, PROBABILITIES, ModelInfo
@@ -19,8 +19,8 @@ class Runner(Protocol):
 
     info: ModelInfo
 
-    def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
-        """The named outputs, or all, for N×H×W×3 images of a shape that it takes. The caller owns them."""
+    def run(self, images: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+        """The named outputs, or all, for N×H×W×C images of a shape that it takes. The caller owns them."""
 
     def variants(self) -> list[Variant]:
         """Its ways to serve the GPU's fast path, fastest first. Their networks are closed before it is."""
@@ -58,9 +58,10 @@ def checked_info(
         f"{path} takes {listing(inputs) or 'nothing'} and gives {listing(outputs)}. urma runs models that "
         f"take '{INPUT}' (uint8, N×H×W×3) and give '{LABELS}' (uint8, N×H×W). Write one with urma export."
     )
-    if not (image and labels and image.dtype == labels.dtype == "uint8" and len(image.shape) == 4):
+    if not (image and labels and labels.dtype == "uint8" and len(image.shape) == 4):
         raise broken
-    if image.shape[3] not in (None, 3):
+    pixels = info.pixels if info else RGB8  # only the metadata can say what other channels or floats mean
+    if image.dtype != pixels.dtype.removesuffix("32") or image.shape[3] not in (None, pixels.channels):
         raise broken
     info = info or _info_of(path, image)
     for size, shape in zip(info.size_range, info.shape_range, strict=True):
@@ -105,15 +106,20 @@ def _fits(output: Tensor, info: ModelInfo) -> bool:
     return output.takes((batch, len(info.names) or output.shape[1] or 0, height, width))
 
 
-def check_images(images: NDArray[np.uint8], info: ModelInfo) -> None:
+def check_images(images: NDArray[Any], info: ModelInfo) -> None:
     """A copy into a fixed buffer would otherwise broadcast, cast or reinterpret the wrong array."""
     size = Size(images.shape[2], images.shape[1]) if images.ndim == 4 else info.size
     frames = min(len(images), info.batch) if images.ndim == 4 else None
-    if images.shape != info.input_shape(size, frames) or not info.takes(size) or images.dtype != np.uint8:
+    if (
+        images.shape != info.input_shape(size, frames)
+        or not info.takes(size)
+        or images.dtype != info.pixels.dtype
+    ):
         smallest, _, largest = info.shape_range
         shapes = f"{smallest} to {largest}" if smallest != largest else str(smallest)
         raise UsageError(
-            f"The model takes uint8 of shape {shapes}, not {images.dtype} of shape {images.shape}."
+            f"The model takes {info.pixels.dtype} of shape {shapes}, "
+            f"not {images.dtype} of shape {images.shape}."
         )
 
 

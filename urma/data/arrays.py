@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from urma.data.classes import IGNORE
 from urma.data.images import MAX_PIXELS, Frame, Labels, Size
+from urma.data.pixels import BYTES, FLOATS, RGB8, PixelFormat, depth_of
 from urma.errors import InputError, UsageError, first_line, listing
 
 MOST_HELD = 4 * 2**30  # bytes of frames from an iterable that has no index
@@ -49,47 +50,73 @@ class Arrays:
     def name(number: int) -> str:
         return f"{number:06}.png"
 
-    def read(self, number: int) -> Frame:
+    def format_for(self, given: PixelFormat) -> PixelFormat:
+        """Floats for an RGB network are taken for a picture's bytes, unless `bits` are given."""
+        array = _as_planes(self._frame(0), "images[0]", given.channels)
+        if array.dtype == np.uint16 or (array.dtype != np.uint8 and given.bits):
+            return PixelFormat(given.channels, FLOATS, depth_of(array, given.bits, "images[0]"))
+        return PixelFormat(
+            given.channels, FLOATS if array.dtype.kind == "f" and given.channels != 3 else BYTES
+        )
+
+    def read(self, number: int, pixels: PixelFormat = RGB8) -> Frame:
+        where = f"images[{number}]"
+        digest = frame_digest(frame := as_frame(self._frame(number), where, pixels))
+        if self.digests.setdefault(number, digest) != digest:
+            raise InputError(f"{where} is another frame each time it is read. Take random transforms out.")
+        return frame
+
+    def _frame(self, number: int) -> Any:
         where = f"images[{number}]"
         try:
             item = self._items[number]
         except Exception as error:
             raise InputError(f"{where} cannot be read. {first_line(error)}. Mend or remove it.") from error
-        digest = frame_digest(frame := as_frame(_frame_in(item, where), where))
-        if self.digests.setdefault(number, digest) != digest:
-            raise InputError(f"{where} is another frame each time it is read. Take random transforms out.")
-        return frame
+        return _frame_in(item, where)
 
 
 def frame_digest(frame: Frame) -> str:
     return hashlib.sha256(repr(frame.shape).encode() + frame.tobytes()).hexdigest()
 
 
-def as_frame(given: Any, where: str) -> Frame:
-    """A copy, as a file with these pixels would be read: H×W×3 uint8."""
+def as_frame(given: Any, where: str, pixels: PixelFormat = RGB8) -> Frame:
+    """A copy, as a file with these pixels would be read."""
+    array = _as_planes(given, where, pixels.channels)
+    if array.dtype == np.uint16 or pixels.bits:
+        return np.array(pixels.of(array, where), order="C")
+    return np.array(pixels.fitted(_in_range(array, where), where), order="C")
+
+
+def _as_planes(given: Any, where: str, channels: int) -> NDArray[Any]:
+    """H×W×C."""
     if isinstance(given, Image.Image):
         upright: Any = ImageOps.exif_transpose(given)
-        given = upright if upright.mode[0] in "IF" else upright.convert("RGB")
+        given = upright if upright.mode[0] in "IF" or channels not in (1, 3) else upright.convert("RGB")
     array = _as_array(given, where)
-    shape = array.shape
+    shape, counts = array.shape, {1, 3, 4, channels}
     array = array[0] if array.ndim == 4 and len(array) == 1 else array
     array = array[..., None] if array.ndim == 2 else array
-    if array.ndim == 3 and array.shape[2] > _MOST_CHANNELS:
+    if array.ndim == 3 and array.shape[2] > _MOST_CHANNELS and array.shape[2] != channels:
         array = np.moveaxis(array, 0, 2)
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
-        raise UsageError(f"{where} has the shape {shape}. Give H×W×3, 3×H×W or H×W for each frame.")
+    if array.ndim != 3 or array.shape[2] not in counts or not array.size:
+        raise UsageError(
+            f"{where} has the shape {shape}. Give H×W×{channels}, {channels}×H×W or H×W for each frame."
+        )
     if array[..., 0].size > MAX_PIXELS:
         raise UsageError(f"{where} has over {MAX_PIXELS // 10**6} million pixels. Cut it into parts.")
-    return np.array(np.broadcast_to(_as_bytes(array[..., :3], where), (*array.shape[:2], 3)), order="C")
+    return array
 
 
-def as_pair(pair: Any, where: str) -> tuple[Frame, Labels]:
+def as_pair(pair: Any, where: str, pixels: PixelFormat = RGB8) -> tuple[Frame, Labels]:
     """A frame, and its class indices."""
     if isinstance(pair, Mapping):
         pair = _frame_in(pair, where), _under(_LABEL_KEYS, pair, where)
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UsageError(f"{where} is no pair of a frame and its labels. Give (frame, labels).")
-    frame, labels = as_frame(pair[0], f"The frame of {where}"), _as_array(pair[1], f"The mask of {where}")
+    frame, labels = (
+        as_frame(pair[0], f"The frame of {where}", pixels),
+        _as_array(pair[1], f"The mask of {where}"),
+    )
     labels = labels[0] if labels.ndim == 3 and len(labels) == 1 else labels
     if labels.dtype.kind not in "biu" or labels.ndim != 2 or not labels.size:
         raise UsageError(
@@ -103,10 +130,10 @@ def as_pair(pair: Any, where: str) -> tuple[Frame, Labels]:
     return frame, labels.astype(np.uint8)
 
 
-def labelled_pairs(pairs: Any, classes: int) -> Iterator[tuple[Frame, Labels]]:
+def labelled_pairs(pairs: Any, classes: int, pixels: PixelFormat = RGB8) -> Iterator[tuple[Frame, Labels]]:
     """What was passed as `labels`, if anything, for a model with so many classes."""
     for number, pair in enumerate(() if pairs is None else each_of(pairs)):
-        frame, labels = as_pair(pair, where := f"labels[{number}]")
+        frame, labels = as_pair(pair, where := f"labels[{number}]", pixels)
         if frame.shape[:2] != labels.shape:
             raise UsageError(
                 f"The mask of {where} is {Size.of(labels)}, and its frame is {Size.of(frame)}. Give one size."
@@ -134,13 +161,15 @@ def _is_one_frame(shape: Any) -> bool:
     return len(shape) == 3 and min(shape[0], shape[2]) <= _MOST_CHANNELS
 
 
-def _held(items: Any) -> list[Frame]:
+def _held(items: Any) -> list[Any]:
     if not isinstance(items, Iterable):
         raise UsageError(f"images is a {type(items).__name__}. Give a list, or a Dataset with a length.")
-    frames, room = list[Frame](), MOST_HELD
+    frames, room = list[Any](), MOST_HELD
     for item in items:
-        frames.append(as_frame(_frame_in(item, where := f"images[{len(frames)}]"), where))
-        if (room := room - frames[-1].nbytes) < 0:
+        frame = _frame_in(item, where := f"images[{len(frames)}]")
+        array = _as_array(frame, where)
+        frames.append(frame.copy() if isinstance(frame, Image.Image) else array.copy())
+        if (room := room - array.nbytes) < 0:
             raise UsageError(
                 f"images yields over {MOST_HELD >> 30} GB of frames, which would all be held in memory. "
                 "Give fewer, or a Dataset that has an index and a length."
@@ -169,11 +198,11 @@ def _as_array(given: Any, where: str) -> NDArray[Any]:
     return np.asarray(given)
 
 
-def _as_bytes(array: NDArray[Any], where: str) -> NDArray[np.uint8]:
+def _in_range(array: NDArray[Any], where: str) -> Frame:
     if array.dtype == np.uint8:
         return array
-    way_out = "Give uint8 pixels, or floats from 0 to 1."
-    if array.dtype.kind not in "fiu" or array.dtype == np.uint16:
+    way_out = "Give uint8 pixels, or floats from 0 to 1, or else their depth as bits=N."
+    if array.dtype.kind not in "fiu":
         raise UsageError(f"{where} is {array.dtype}. {way_out}")
     low, high = float(array.min()), float(array.max())
     span = f"{where} runs from {low:.4g} to {high:.4g}"
@@ -186,4 +215,4 @@ def _as_bytes(array: NDArray[Any], where: str) -> NDArray[np.uint8]:
         )
     if not high <= (1 + _OVERSHOOT) * scale:  # or is NaN
         raise UsageError(f"{span}. {way_out}")
-    return np.rint(array.astype(np.float32) * (255 / scale)).clip(0, 255).astype(np.uint8)
+    return np.divide(array, scale, dtype=np.float32).clip(0, 1)

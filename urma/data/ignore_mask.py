@@ -38,6 +38,14 @@ class IgnoreMask:
     def at(self, size: Size) -> NDArray[np.bool_]:
         return resize_labels(self.pixels.view(np.uint8), size).astype(bool)
 
+    def part(self, window: tuple[slice, slice], frame: Size) -> "IgnoreMask":
+        """For this window of a frame."""
+        rows, columns = (
+            ((np.arange(span.start, span.stop) + 0.5) * own / side).astype(int)
+            for span, own, side in zip(window, self.pixels.shape, frame[::-1], strict=True)
+        )
+        return IgnoreMask(self.path, self.pixels[np.ix_(rows, columns)])
+
     def blank(self, labels: Labels) -> Labels:
         return np.where(self.at(Size.of(labels)), np.uint8(IGNORE), labels)
 

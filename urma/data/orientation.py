@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from urma.data.images import Frame, Labels, Size, open_image, resize_frame, resize_labels
+from urma.data.images import Frame, Labels, Size, is_large, open_image, resize_frame, resize_labels
+from urma.data.tiff import read_tiff
 
 UPRIGHT = 1
 CLEAR = math.log(1.3)  # evidence that settles it: one reading's outlines lie on edges this much stronger
@@ -15,15 +16,25 @@ _SIDE = 128  # of the thumbnails that are compared
 
 
 def orientation_of(path: Path) -> int:
+    if _size_in_gdal(path):
+        return UPRIGHT
     with open_image(path) as image:
         tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode the pixels
     return tag if isinstance(tag, int) and 2 <= tag <= 8 else UPRIGHT
 
 
 def upright_size(path: Path) -> Size:
+    if size := _size_in_gdal(path):
+        return size
     with open_image(path) as image:
         size, is_turned_already = Size(*image.size), image.format == "TIFF"
     return Size(*size[::-1]) if orientation_of(path) > 4 and not is_turned_already else size
+
+
+def _size_in_gdal(path: Path) -> Size | None:
+    """Of a TIFF that Pillow cannot open. GDAL turns nothing."""
+    tiff = read_tiff(path)
+    return Size(tiff.width, tiff.height) if tiff and (is_large(tiff) or not tiff.pillow_channels) else None
 
 
 def undoing(orientation: int) -> int:

@@ -14,12 +14,13 @@ from urma.data.binary_masks import PeerValues
 from urma.data.classes import IGNORE, Classes
 from urma.data.folders import find_frames, is_image
 from urma.data.ignore_mask import IgnoreMask
-from urma.data.images import Frame, Labels, Size, read_frame
+from urma.data.images import Frame, Labels, Size, read_frame, read_view
 from urma.data.label_files import read_stored
 from urma.data.labels import UNDRAWN, Decoded, Drawing, check_label_format, decode
 from urma.data.lookalikes import LABEL_ENDING
 from urma.data.orientation import CLEAR, UPRIGHT, evidence_for_turning, orientation_of, turned, undoing
 from urma.data.peers import Peers
+from urma.data.pixels import PixelFormat, rgb_view
 from urma.data.undrawn import stated_meaning
 from urma.errors import InputError, listing
 from urma.system.progress import log
@@ -45,6 +46,7 @@ class Pair:
     label: Path
     label_format: str
     mask: IgnoreMask | None = None  # what it marks is read as ignored
+    pixels: PixelFormat | None = field(default=None, kw_only=True)  # with none, the frame is only a view
     peers: Peers | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
@@ -77,8 +79,8 @@ class Pair:
         return "auto" if self.label_format.startswith(UNDRAWN) else self.label_format
 
     def read(self, classes: Classes) -> tuple[Frame, Decoded]:
-        frame = read_frame(self.image)
-        seen = frame if self.drawn_on == self.image else read_frame(self.drawn_on)
+        frame = read_frame(self.image, self.pixels) if self.pixels else read_view(self.image)
+        seen = rgb_view(frame) if self.drawn_on == self.image else read_view(self.drawn_on)
         labels, stray = self.labels(classes, Size.of(seen))
         labels = self.fitted(self._upright(labels, seen, classes), Size.of(frame), Size.of(seen))
         if self.mask:

@@ -12,7 +12,7 @@ import numpy as np
 from urma.data.binary_masks import PeerValues
 from urma.data.classes import Classes
 from urma.data.folders import is_image, spread
-from urma.data.images import Size, read_frame
+from urma.data.images import Size, read_view
 from urma.data.label_files import read_stored, tally
 from urma.data.labels import Decoded, Drawing
 from urma.data.orientation import CLEAR, UPRIGHT, evidence_for_turning, upright_size
@@ -80,7 +80,7 @@ class Peers:
         """That the labels of photos with an orientation were drawn on the stored pixels."""
 
         def weigh(pair: Member) -> float | None:
-            seen = read_frame(pair.drawn_on)
+            seen = read_view(pair.drawn_on)
             return evidence_for_turning(
                 seen, pair.labels(classes, Size.of(seen)).labels, pair.possible_turn()[0]
             )

@@ -13,13 +13,18 @@ from urma.data import cityscapes
 from urma.data.annotations.matching import AnnotatedPair
 from urma.data.classes import IGNORE, MAX_CLASSES, Classes
 from urma.data.folders import spread as spread
-from urma.data.images import Labels, Size, open_image, read_frame
+from urma.data.images import Labels, Size, is_large, open_image, read_values
 from urma.data.label_files import Stored, packed, read_stored, tally, unpacked
 from urma.data.orientation import UPRIGHT, upright_size
 from urma.data.pairs import Pair
-from urma.errors import InputError, listing
+from urma.data.pieces import middle_piece
+from urma.data.pixels import PixelFormat, depth_of
+from urma.data.rasters import raster_frame
+from urma.data.tiff import read_tiff
+from urma.errors import InputError, UnavailableError, listing
 from urma.system.prefetch import prefetch
 from urma.system.progress import track
+from urma.system.scratch import scratch_folder
 
 HEADERS = 1000  # that are read in a split
 FEWEST, MOST = 3, 300  # files that are decoded in a split
@@ -60,12 +65,14 @@ class _Label(NamedTuple):
     fault: str = ""
 
 
-def check_frames(paths: list[Path], pixels: int | None, problems: list[str]) -> FrameFacts:
+def check_frames(
+    paths: list[Path], pixels: int | None, problems: list[str], bits: int | None = None
+) -> FrameFacts:
     """Decode about this many `pixels` of the frames, or all of them, and add what is wrong to `problems`."""
     headers, faults = _headers(paths if pixels is None else spread(paths, HEADERS))
     chosen = _chosen(paths, [size for size, _ in headers], pixels)
     for path, fault in zip(
-        chosen, track(prefetch(_fault, chosen), "Reading frames", len(chosen)), strict=True
+        chosen, track(prefetch(partial(_fault, bits), chosen), "Reading frames", len(chosen)), strict=True
     ):
         if fault:
             faults[path] = fault
@@ -115,6 +122,9 @@ def check_labels(
 def _headers(paths: list[Path]) -> tuple[list[tuple[Size, str]], dict[Path, str]]:
     headers, faults = [], {}
     for path in paths:
+        if (tiff := read_tiff(path)) and (is_large(tiff) or tiff.bits > 8 or not tiff.pillow_channels):
+            headers.append((Size(tiff.width, tiff.height), f"TIFF {tiff.channels}×{tiff.bits} bits"))
+            continue
         try:
             with open_image(path) as image:
                 headers.append((Size(*image.size), f"{image.format} {image.mode}"))
@@ -157,16 +167,24 @@ def _bytes(path: Path) -> int:
         return 0
 
 
-def _fault(path: Path) -> str:
+def _fault(bits: int | None, path: Path) -> str:
+    """Of a large TIFF only a few windows are read."""
     try:
-        read_frame(path)
-    except InputError as error:
+        if is_large(tiff := read_tiff(path)):
+            with raster_frame(path, PixelFormat()) as raster:
+                values, stated = raster.sample(), tiff and tiff.stated_bits
+        else:
+            values, stated = read_values(path)
+        depth_of(values, stated or bits, path)
+    except (InputError, UnavailableError) as error:
         return str(error)
     return ""
 
 
 def _label(classes: Classes | None, pair: Pair) -> _Label | str:
     """What the label holds, or why it cannot be opened."""
+    if is_large(read_tiff(pair.image)):
+        return _in_middle(classes, pair)
     if classes and isinstance(pair, AnnotatedPair):
         return _annotation(classes, pair)
     try:
@@ -182,11 +200,22 @@ def _label(classes: Classes | None, pair: Pair) -> _Label | str:
             label = label._replace(pixels=_by_name(labels, classes), stray=stray)
         if _headers([pair.image])[0] and pair.possible_turn()[0] == UPRIGHT:
             pair.check_shapes(upright_size(pair.image), label.size)
-        elif classes and not _fault(pair.image):
+        elif classes and not _fault(None, pair.image):
             pair.read(classes)
     except InputError as error:
         return label._replace(fault=str(error))
     return label
+
+
+def _in_middle(classes: Classes | None, pair: Pair) -> _Label | str:
+    """Of a label that is too large to read whole."""
+    with scratch_folder() as folder:
+        try:
+            piece = middle_piece(pair, folder)
+        except (InputError, UnavailableError) as error:
+            return str(error)
+        found = _label(classes, piece)
+    return found if isinstance(found, str) else found._replace(size=upright_size(pair.image))
 
 
 def _annotation(classes: Classes, pair: AnnotatedPair) -> _Label | str:

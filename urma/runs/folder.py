@@ -13,6 +13,8 @@ from typing import Any
 
 from urma.data.datasets import find_frames
 from urma.data.images import Size, parse_size
+from urma.data.pixels import BYTES, PixelFormat
+from urma.data.tiles import Tiling, chosen_tiling
 from urma.errors import InputError
 from urma.runs.display import RecordedVerdict, run_html, run_line
 from urma.runs.locks import LOCK
@@ -58,6 +60,16 @@ class Run:
     @property
     def size(self) -> Size:
         return parse_size(self.record["size"])
+
+    @property
+    def pixels(self) -> PixelFormat:
+        """Of the frames that it learnt from."""
+        record = self.record
+        return PixelFormat(record.get("channels", 3), record.get("dtype", BYTES), record.get("bits"))
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return chosen_tiling(self.record.get("tile"), self.record.get("frame_size"), None)
 
     @property
     def model_file(self) -> Path:

@@ -53,7 +53,7 @@ class TensorRtRunner:
         if record is None:
             log.warning(f"{path} has no {record_path(path).name} beside it, so its classes have no names.")
 
-    def run(self, images: NDArray[np.uint8], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    def run(self, images: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         if self._closed:  # the pinned memory is gone, and touching it would crash the process
             raise UrmaError(f"The runner of {self._path} is closed. Open it again.")
         check_images(images, self.info)

@@ -39,10 +39,9 @@ def test_a_phones_jpeg_is_read_upright_in_its_own_colours(tmp_path, mode):
     np.testing.assert_allclose(read_frame(tmp_path / "a.JPG").astype(int), picture, atol=3)
 
 
-def test_floating_point_frames_are_refused_and_not_read_as_black(tmp_path):
+def test_floating_point_frames_run_from_zero_to_one(tmp_path):
     Image.fromarray(PICTURE[..., 0] / np.float32(255)).save(tmp_path / "a.tiff")
-    with pytest.raises(InputError, match="floating-point"):
-        read_frame(tmp_path / "a.tiff")
+    np.testing.assert_array_equal(read_frame(tmp_path / "a.tiff"), PICTURE[..., [0, 0, 0]], strict=True)
 
 
 def test_a_palette_frame_is_read_by_colour(tmp_path):

@@ -15,7 +15,7 @@ from urma.data.annotations.names import RENAMED, Names, best, common
 from urma.data.binary_masks import PeerValues
 from urma.data.classes import MAX_CLASSES, Classes, default_colour
 from urma.data.folders import split_named
-from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
+from urma.data.images import Frame, Labels, Size, read_view, resize_frame, resize_labels
 from urma.data.labels import Decoded, Drawing
 from urma.data.lookalikes import is_flat
 from urma.data.pairs import Pair, with_peers
@@ -123,7 +123,7 @@ def difference(one: Path, other: Path) -> float:
     """Between two pictures, whatever their sizes."""
     if filecmp.cmp(one, other, shallow=False):
         return 0
-    first, second = (resize_frame(read_frame(path), _THUMBNAIL).astype(np.int16) for path in (one, other))
+    first, second = (resize_frame(read_view(path), _THUMBNAIL).astype(np.int16) for path in (one, other))
     return float(np.abs(first - second).mean())
 
 

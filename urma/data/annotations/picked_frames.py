@@ -16,7 +16,7 @@ from urma.data.annotations.names import Names
 from urma.data.annotations.outlines import fit
 from urma.data.annotations.picks import Pick
 from urma.data.classes import Classes
-from urma.data.images import Size, read_frame
+from urma.data.images import Size, read_view
 from urma.data.lookalikes import FRAME_FOLDERS
 from urma.errors import InputError, listing
 
@@ -63,7 +63,7 @@ def _names_its_folder(annotation: Annotation, frame: Path) -> bool:
 
 def _differ(pictures: list[Path]) -> bool:
     """`pick` changes no pixel, so its copy of a frame is exact."""
-    return len(pictures) > 1 and len({read_frame(path).tobytes() for path in pictures}) > 1
+    return len(pictures) > 1 and len({read_view(path).tobytes() for path in pictures}) > 1
 
 
 def _homes(choices: dict[Annotation, Choices]) -> set[Path | None]:

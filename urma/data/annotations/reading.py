@@ -13,7 +13,7 @@ from urma.data.annotations.outlines import are_mismatched
 from urma.data.annotations.picked_frames import picked_pictures
 from urma.data.annotations.picks import Pick
 from urma.data.classes import IGNORE, Classes
-from urma.data.images import Labels, Size, read_frame, resize_labels
+from urma.data.images import Labels, Size, read_view, resize_labels
 from urma.data.labels import check_label_format
 from urma.errors import InputError, listing
 from urma.system.files import StrPath
@@ -84,7 +84,7 @@ def refuse_mismatched(found: Sequence[LabelledFrame], path: StrPath) -> None:
     """The last check of labels that found their frames by name alone."""
     named = [each for each in found if each.by_name]
     sample = named[:: 1 + len(named) // _COMPARED]
-    if are_mismatched(prefetch(lambda each: (read_frame(each.frame), each.labels()), sample)):
+    if are_mismatched(prefetch(lambda each: (read_view(each.frame), each.labels()), sample)):
         raise InputError(
             f"The labels in {path} do not fit the frames of their names, such as {named[0].frame}: their "
             "outlines follow other frames' edges as well. They may be of another camera or clip, or be "

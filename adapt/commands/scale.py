@@ -19,13 +19,13 @@ def run_format(options: Options, files: FrameFiles, model: Model) -> PixelFormat
     if options.resumed:
         return options.resumed.pixels
     given = model.file.input
-    bits = given.bits if options.bits is None else options.bits
+    usual = None if given.bits == 8 else given.bits  # which says nothing of deeper frames
+    bits = usual if options.bits is None else options.bits
     found = format_of(files.arrays or files.paths, model.channels, bits)
-    if found.dtype == FLOATS and not found.bits and given.scale == 1 and not any(given.mean):
+    if found.dtype == FLOATS and not (found.bits or given.bits) and given.scale == 1 and not any(given.mean):
         raise InputError(
             f"{model.file.path} feeds pixels as they are, and the frames hold floats from 0 to 1. "
-            "Under [input], add bits = 1 if the network takes those, or write bits = 8 and pass --bits 1 "
-            "if it takes 0 to 255."
+            "Under [input], add bits = 1 if the network takes those, or bits = 8 if it takes 0 to 255."
         )
     return found
 

@@ -37,8 +37,8 @@ def with_stem(network: nn.Module, channels: int) -> nn.Module:
 
 def stem_weights(weights: Tensor, channels: int) -> Tensor:
     """From a first convolution's for RGB. A grey frame gets the response that it had."""
-    if channels <= 3:
-        return weights if channels == 3 else weights.sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
+    if channels < 3:
+        return weights.sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
     others = weights.mean(1, keepdim=True).repeat(1, channels - 3, 1, 1) / (channels - 3)
     return torch.cat([weights - weights.mean(1, keepdim=True) / 3, others], 1)
 

@@ -38,6 +38,7 @@ def describe_model(
         "preprocessing": {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in asdict(loaded.file.input).items()
+            if value is not None
         },
         "batch_norm": len(norms(loaded)),
     }

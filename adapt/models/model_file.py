@@ -88,7 +88,7 @@ class Input:
         """The same sum, with the other of the two usual scales."""
         scale = 255 if self.scale <= 1 else 1
         mean, std = (tuple(value * self.scale / scale for value in each) for each in (self.mean, self.std))
-        return replace(self, scale=scale, mean=mean, std=std)
+        return replace(self, scale=scale, mean=mean, std=std, bits=8 if max(mean) > 255 else self.bits)
 
     def describe(self) -> str:
         """As a model file spells it."""
@@ -172,7 +172,7 @@ class ModelFile:
         if scale >= _DEEP or (scale <= 1 and mean > 255):
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, which suit pixels of more than "
-                "8 bits. Say how many under [input], as in: bits = 16"
+                "8 bits. Say how many under [input], as in bits = 16, or bits = 8 if they have no more."
             ]
         if (min(mean, scale) > 1 and mean * scale > 255) or (0 < mean < 1 and scale <= 1) or scale < 0.01:
             return [

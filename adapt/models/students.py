@@ -99,7 +99,9 @@ def build_student(
     elif pretrained:
         path = hub.fetch(BACKBONE, "model.safetensors", "Connect, or give --student a model file.")
         weights = {key: value for key, value in read_weights(path).items() if key in wanted}
-        load_weights(backbone, weights | {_STEM: stem_weights(weights[_STEM], student.channels)}, path)
+        if student.channels != 3 and _STEM in weights:
+            weights[_STEM] = stem_weights(weights[_STEM], student.channels)
+        load_weights(backbone, weights, path)
     return student
 
 

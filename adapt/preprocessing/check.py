@@ -17,7 +17,10 @@ _COLLAPSED, _VARIED = 0.15, 0.6  # nats
 @torch.no_grad()
 def preprocessing_doubt(model: Model, frames: FrameStore) -> str | None:
     """Warn, and return the warning, if another [input] suits this fitted model far better than its own."""
-    if model.channels != 3 or model.file.input.bits:  # the usual preprocessings are of 8-bit RGB
+    if model.channels != 3 or model.file.input.bits not in (
+        None,
+        8,
+    ):  # the usual preprocessings are of 8-bit RGB
         return None
     with torch.random.fork_rng(devices=[]):
         trial = Trial.of(model, frames, _FRAMES, _AREA)

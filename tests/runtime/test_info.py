@@ -34,7 +34,7 @@ def test_a_missing_key_names_the_file(key):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("format", "2", "Upgrade urma"),
+        ("format", "3", "Upgrade urma"),
         ("classes", "[", "damaged"),
         ("classes", '"abc"', "not a list of names"),
         ("colours", "[[1, 2, 3]]", "3 classes have 1 colours"),

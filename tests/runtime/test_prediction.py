@@ -360,7 +360,7 @@ def test_reading_and_writing_overlap_the_network_and_stay_near_it(model, monkeyp
         return real(self, *given)
 
     read_frame, encode = prediction.read_frame, writers.encode_png
-    monkeypatch.setattr(prediction, "read_frame", lambda path: noted(reads, read_frame(path)))
+    monkeypatch.setattr(prediction, "read_frame", lambda path, _: noted(reads, read_frame(path)))
     monkeypatch.setattr(
         prediction, "read_video", lambda path, index: (noted(reads, one) for one in read_video(path))
     )

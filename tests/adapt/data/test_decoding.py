@@ -70,7 +70,7 @@ def test_of_a_long_video_the_store_holds_only_so_many_frames_from_all_over_it(cl
 
 def test_a_run_decodes_each_file_once(run_plus, reference, tmp_path, monkeypatch):
     paths, read = write_frames(tmp_path / "mine", [(48, 32)] * 12), []
-    monkeypatch.setattr(decoding, "read_frame", lambda path: read.append(path) or read_frame(path))
+    monkeypatch.setattr(decoding, "read_frame", lambda path, _: read.append(path) or read_frame(path))
     run_plus(images=tmp_path / "mine", reference=reference, checks=1)
     assert Counter(read) == Counter(paths)
 

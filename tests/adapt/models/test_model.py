@@ -81,7 +81,7 @@ def test_small_logits_are_found_among_the_outputs_and_upsampled(model_file, edit
         ("model.toml", "[input]", "[arguments]\nclasses = 5\n[input]", "does not fit.*Shapes differ"),
         ("model.toml", "scale = 255", "scale = 0", "above 0"),
         ("model.toml", "scale = 255", "scale = true", "above 0"),
-        ("model.toml", "scale = 255", 'channels = "yuv"', "rgb and bgr"),
+        ("model.toml", "scale = 255", 'channels = "yuv"', "rgb, bgr and grey"),
         ("model.toml", "[0.5, 0.5, 0.5]", "[0.5, nan, 0.5]", "three numbers"),
         ("model.toml", "[0.25, 0.25, 0.25]", "[0.25, 0.25]", "three numbers above 0"),
         ("model.toml", "tiny.safetensors", "lost.safetensors", "lost.safetensors does not exist"),

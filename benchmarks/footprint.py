@@ -53,10 +53,10 @@ def report_own(entry: str, image: str, pixels: str) -> None:
         entrant.segment(frame)
         milliseconds = 1000 * (perf_counter() - start)
         entrant.segment(frame)  # ONNX Runtime plans its memory anew on the second frame
-    print("\n" + json.dumps(Footprint(milliseconds, _peak_memory())))
+    print("\n" + json.dumps(Footprint(milliseconds, peak_memory())))
 
 
-def _peak_memory() -> int | None:
+def peak_memory() -> int | None:
     if sys.platform == "linux":  # getrusage would give the parent's peak, which a child inherits here
         found = re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
         return 1024 * int(found[1]) if found else None

@@ -142,11 +142,11 @@ class _Frames:
 
 def _picture(pixels: PixelFormat, path: Path) -> Frame:
     try:
-        return rgb_view(read_frame(path, pixels))
+        return read_frame(path, pixels)
     except InputError:  # a broken test frame is named later
         return np.zeros((*_THUMBNAIL[::-1], 3), np.uint8)
 
 
 def _thumbnail(frame: Frame, through: Size) -> NDArray[np.int16]:
     """Resized first as the run's copy was, so that both are blurred alike."""
-    return resize_frame(resize_frame(frame, through), _THUMBNAIL).astype(np.int16).ravel()
+    return rgb_view(resize_frame(resize_frame(frame, through), _THUMBNAIL)).astype(np.int16).ravel()

@@ -16,12 +16,14 @@ from onnxscript import optimizer
 
 from urma.data.images import Frame
 from urma.export.ranges import Ranges, float_tensors
+from urma.runtime.info import INPUT
 
 MARGIN = 4  # room for frames unlike those measured, and for partial sums
 LARGEST = float(np.finfo(np.float16).max) / MARGIN
 SMALLEST = float(np.finfo(np.float16).smallest_normal)
 
 # These sum or square many values on the way to a small result, so no tensor's range shows their risk.
+_NORMALISING = "Mul", "Sub", "Div", "Transpose", "Slice", "Gather"
 _HIDDEN_SUMS = frozenset(
     {
         "GlobalAveragePool",
@@ -58,7 +60,16 @@ def nodes_at_risk(model: onnx.ModelProto, ranges: Ranges) -> dict[str, str]:
             risks[node.name] = f"has a tensor no larger than {min(small):.3g}"
         elif peaks and node.op_type in _HIDDEN_SUMS:
             risks[node.name] = "sums many values"
-    return risks
+    return risks | dict.fromkeys(_normalising(model), "normalises frames of more than 8 bits")
+
+
+def _normalising(model: onnx.ModelProto) -> Iterator[str]:
+    """The nodes that come first, where the input is floats. fp16 would keep only 11 bits of those."""
+    fed = {value.name for value in model.graph.input if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    for node in model.graph.node:
+        if node.op_type in _NORMALISING and fed & {*node.input} and INPUT in fed:
+            fed.update(node.output)
+            yield node.name
 
 
 def to_fp16(model: onnx.ModelProto, keep: Collection[str]) -> onnx.ModelProto:

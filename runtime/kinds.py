@@ -38,7 +38,7 @@ def _colour(frame: Frame, found: Prediction, style: Style) -> Frame:
 
 
 def _overlay(frame: Frame, found: Prediction, style: Style) -> Frame:
-    frame, weight = rgb_view(frame), round(256 * style.opacity)
+    frame, weight = rgb_view(frame, stretch=False), round(256 * style.opacity)
     painted, rows = _painted(found.labels, _palette(style).astype(np.uint16) * weight + 128)
     blended = np.empty(frame.shape, np.uint8)
     for top in range(0, len(frame), _ROWS):

@@ -155,7 +155,9 @@ def _is_same_place(run: Run, files: FrameFiles, frames: FrameStore) -> bool:
         return False
     own = torch.cat([thumbnail(frames.read_file(path), frames) for path in run.sample()])
     own = own[own.std(1) > _BLANK]
-    others = torch.cat([thumbnails(frames.pixels(batch)).cpu() for batch in frames.batches(frames.numbers)])
+    others = torch.cat(
+        [thumbnails(frames.stretched(frames.pixels(batch))).cpu() for batch in frames.batches(frames.numbers)]
+    )
     return bool(are_copies(own, others).any())
 
 

@@ -20,7 +20,7 @@ def thumbnails(pixels: Tensor, ignore: Tensor | None = None) -> Tensor:
 def thumbnail(frame: Frame, like: FrameStore) -> Tensor:
     """One row, on the host, for a frame of any size."""
     pixels = as_input(torch.tensor(resize_frame(frame, like.size, like.resize)[None]))
-    return thumbnails(pixels, like.ignore)
+    return thumbnails(like.stretched(pixels), like.ignore)
 
 
 def are_copies(these: Tensor, those: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from torch import Tensor
 from urma.adapt.compute.devices import Compute
 from urma.adapt.data.store import TensorStore
 from urma.data.classes import IGNORE
+from urma.data.folders import spread
 from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import MIN_SIDE, Frame, Size, read_frame, resize_frame
-from urma.data.pixels import RGB8, PixelFormat
+from urma.data.pixels import BYTES, RGB8, PixelFormat, narrow_span
 from urma.data.tiles import Tiling
 from urma.errors import InputError
 from urma.system.prefetch import prefetch
@@ -71,6 +72,19 @@ class FrameStore:
     def pixels(self, numbers: Sequence[int]) -> Tensor:
         """N×C×H×W floats on the device, as a model takes them."""
         return as_input(self.rows.batch(numbers))
+
+    def stretched(self, pixels: Tensor) -> Tensor:
+        """With the contrast of a photograph, for DINOv2 and for telling frames apart. One gain serves all."""
+        if not self._span:
+            return pixels
+        low, high = self._span
+        return ((pixels - 255 * low) / (high - low)).clamp(0, 255)
+
+    @cached_property
+    def _span(self) -> tuple[float, float] | None:
+        if self.format.dtype == BYTES:
+            return None
+        return narrow_span(np.stack([self.read(number)[::4, ::4] for number in spread(self.numbers, 16)]))
 
     def read(self, number: int) -> Frame:
         return self.rows[number].cpu().numpy()

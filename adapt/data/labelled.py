@@ -114,7 +114,9 @@ class Labelled:
             return [number for number in numbers if frames.names[number] not in names]
         labelled, others = torch.cat([thumbnail(each.frame, frames) for each in whole]), []
         for batch in frames.batches(numbers):
-            copies = are_copies(thumbnails(frames.pixels(batch), frames.ignore).cpu(), labelled)
+            copies = are_copies(
+                thumbnails(frames.stretched(frames.pixels(batch)), frames.ignore).cpu(), labelled
+            )
             for number, row in zip(batch, copies, strict=True):
                 alike = (whole[at] for at in row.nonzero()[:, 0].tolist())
                 if not any(each.is_of(frames.names[number], frames.read(number)) for each in alike):

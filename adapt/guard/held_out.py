@@ -26,8 +26,13 @@ def judged_frames(training: Sequence[int], held_out: Sequence[int]) -> list[int]
 
 def count_unseen(frames: FrameStore, training: Sequence[int], held_out: Sequence[int]) -> int:
     """How many held-out frames are neither a copy of a training frame nor of an earlier held-out one."""
-    held = torch.cat([thumbnails(frames.pixels(batch), frames.ignore) for batch in frames.batches(held_out)])
+    held = torch.cat(
+        [
+            thumbnails(frames.stretched(frames.pixels(batch)), frames.ignore)
+            for batch in frames.batches(held_out)
+        ]
+    )
     seen = are_copies(held, held).tril(-1).any(1)
     for batch in frames.batches(training):
-        seen |= are_copies(held, thumbnails(frames.pixels(batch), frames.ignore)).any(1)
+        seen |= are_copies(held, thumbnails(frames.stretched(frames.pixels(batch)), frames.ignore)).any(1)
     return int((~seen).sum())

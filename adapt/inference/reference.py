@@ -57,5 +57,8 @@ class Features:
         found = dict(zip(new, self._computed(new) if new else (), strict=True))
         return torch.stack([found[number] if number in found else self._kept[number] for number in numbers])
 
+    def of(self, pixels: Tensor) -> Tensor:
+        return self.reference.features(self.frames.stretched(pixels))
+
     def _computed(self, numbers: Sequence[int]) -> Tensor:
-        return self.reference.features(self.frames.pixels(numbers))
+        return self.of(self.frames.pixels(numbers))

@@ -49,7 +49,7 @@ def fit_probe(
         return F.adaptive_avg_pool2d(model.logits(frames.pixels(batch)), (*grid,)).softmax(1).flatten(2).mT
 
     def truth(example: Example) -> tuple[Tensor, Tensor]:
-        [patches] = features.reference.features(as_input(send(torch.tensor(example.frame[None]))))
+        [patches] = features.of(as_input(send(torch.tensor(example.frame[None]))))
         return patches, send(torch.tensor(example.labels))
 
     def fit() -> list[Tensor]:

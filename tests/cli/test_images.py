@@ -135,7 +135,7 @@ def test_sigmoids_keep_their_own_probabilities_and_thresholds_through_tiles(cwd)
     report = bench(
         run, pairs=zip(frames, labels, strict=True), tile="16x16", backend="onnxruntime", memory=False
     )
-    assert {row.miou for row in report.rows if row.precision == "fp32"} == {100}
+    assert {row.miou for row in report.rows} == {100}
 
 
 def test_adapt_asks_before_it_misreads_or_shrinks_frames(urma):

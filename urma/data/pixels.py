@@ -14,6 +14,8 @@ BYTES, FLOATS = "uint8", "float32"
 MAX_CHANNELS, MAX_BITS = 512, 32
 _SURELY_16_BITS = 2**14  # cameras give 10, 12 or 14 bits, or else all 16
 _FLOAT_RANGE = -1, 2  # reflectances and sharpened edges stray a little from 0 to 1
+_NARROW = 0.25  # of the range
+_SPAN_PIXELS = 100_000
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -118,9 +120,24 @@ def rgb_channels(count: int) -> list[int]:
     return [0, 1, 2] if count >= 3 else [0, 0, 0]
 
 
-def rgb_view(frame: Frame) -> NDArray[np.uint8]:
+def rgb_view(frame: Frame, stretch: bool = True) -> NDArray[np.uint8]:
     """For people to look at, and for comparing pictures. No network that adapts or is exported sees it."""
-    return as_type(frame if frame.shape[2] == 3 else frame.take(rgb_channels(frame.shape[2]), 2), BYTES)
+    rgb = frame if frame.shape[2] == 3 else frame.take(rgb_channels(frame.shape[2]), 2)
+    if stretch and (span := narrow_span(rgb)):
+        rgb = (rgb - span[0]) / (span[1] - span[0])
+    return as_type(rgb, BYTES)
+
+
+def narrow_span(values: NDArray[Any]) -> tuple[float, float] | None:
+    """Of floats that would look flat as they are, as a thermal camera's do, or that lie beyond 0 to 1."""
+    if values.dtype == np.uint8:
+        return None
+    some = values.reshape(-1, values.shape[-1])[:: max(1, values[..., 0].size // _SPAN_PIXELS) | 1]
+    if not (known := some[some != 0]).size:
+        return None
+    low, high = map(float, np.percentile(known, (0.5, 99.5)))
+    is_plain = high - low > _NARROW and low >= _FLOAT_RANGE[0] and high <= _FLOAT_RANGE[1]
+    return None if is_plain or low == high else (low, high)
 
 
 def _with_channels(frame: Frame, wanted: int, name: object) -> Frame:

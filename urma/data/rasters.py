@@ -110,7 +110,7 @@ def write_window(dataset: Any, window: Window, values: NDArray[Any]) -> None:
     from rasterio.errors import RasterioError
 
     try:
-        dataset.write(np.moveaxis(values, 2, 0), window=[(part.start, part.stop) for part in window])
+        dataset.write(np.moveaxis(values, 2, 0), window=tuple((part.start, part.stop) for part in window))
     except RasterioError as error:
         raise OSError(errno.EIO, first_line(error.__cause__ or error), dataset.name) from None
 

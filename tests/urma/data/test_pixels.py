@@ -118,6 +118,12 @@ def test_other_channels_than_the_networks_are_named(tmp_path):
     np.testing.assert_array_equal(read_view(path), np.rint(TWELVE[..., :3] / 4095 * 255))
 
 
+def test_a_narrow_range_is_stretched_for_the_eye_alone(tmp_path):
+    path = write_png(tmp_path / "a.png", 30_000 + TWELVE[..., :1] // 16)
+    assert np.ptp(read_view(path)) == 255
+    assert np.ptp(read_frame(path, floats(1))) < 1 / 255
+
+
 @pytest.mark.parametrize("channels", [1, 2, 3, 6])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_a_written_frame_comes_back_exactly(tmp_path, channels, dtype):

@@ -19,7 +19,7 @@ from urma.adapt import adapt, train
 from urma.adapt.settings import check_number
 from urma.benchmarks.demo.streets import SOURCE, TARGET, street, write_streets
 from urma.benchmarks.demo.walkthrough import DATA, _write_model
-from urma.benchmarks.footprint import _peak_memory
+from urma.benchmarks.footprint import peak_memory
 from urma.data.images import Size, SizeLike, parse_size, write_image
 from urma.errors import CheckError, UrmaError
 from urma.system import hardware
@@ -95,7 +95,7 @@ def _adapt(model: Path, images: Path, out: Path, steps: int) -> dict[str, Any]:
         "steps": steps,
         "threads": record["compute"]["threads"],
         "processor_seconds": round(time.process_time() - start, 2),
-        "peak_memory_bytes": _peak_memory(),
+        "peak_memory_bytes": peak_memory(),
     }
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from urma.adapt.commands.inputs import Inputs
 from urma.adapt.commands.options import Options
-from urma.adapt.data.copies import are_copies, thumbnail
+from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
 from urma.adapt.data.files import distinct_names
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Example, Labelled, digest_of, kept_examples
 from urma.adapt.data.merging import Merged, check_count
 from urma.adapt.data.scored_split import ScoredSplit
+from urma.adapt.models.model import as_pixels
 from urma.adapt.settings import Settings
 from urma.data.annotations import LabelledFrame, read_annotations
 from urma.data.annotations.archives import as_given
@@ -22,7 +23,8 @@ from urma.data.annotations.reading import refuse_mismatched
 from urma.data.arrays import frame_digest, labelled_pairs
 from urma.data.datasets import find_city
 from urma.data.folders import is_image
-from urma.data.images import Frame, Size
+from urma.data.images import Frame, Size, read_view
+from urma.data.pixels import rgb_view
 from urma.errors import InputError, UrmaError, listing
 from urma.runs.folder import Run
 from urma.runs.lineage import lineage
@@ -72,8 +74,8 @@ def _read(
         scored.refuse_label(Path(as_given(each.pair.label)))
     reading = prefetch(lambda each: _example(each, names, frames), found)
     examples = list(track(reading, "Reading labels", len(found)))
-    thumbnails = [thumbnail(each.frame, frames) for each in examples]
-    scored.refuse_copies([as_given(each.pair.label) for each in found], thumbnails, frames)
+    small = [thumbnail(each.frame, frames) for each in examples]
+    scored.refuse_copies([as_given(each.pair.label) for each in found], small, frames)
     refuse_mismatched(found, path)
     if len(blank := [each.name for each in examples if not each.coverage]) == len(examples):
         raise InputError(
@@ -103,12 +105,19 @@ def _of_pairs(pairs: object, inputs: Inputs) -> list[Example]:
 def _example(found: LabelledFrame, names: dict[Path, str], like: FrameStore) -> Example:
     """A known frame that only resembles the export's picture may be another clip's, so the picture wins."""
     path, frame = found.frame, like.read_file(found.frame)
-    copy = found.pair.copy if like.format.is_rgb8 else None  # or else the labeller had only a view
-    if copy and not are_copies(thumbnail(frame, like), thumbnail(seen := like.read_file(copy), like)):
-        path, frame = copy, seen
+    if (copy := found.pair.copy) and not _shows(copy, frame, like):
+        path, frame = copy, like.read_file(copy)
     augmented = RENAMED.fullmatch(path.stem)
     scene = names.get(found.known or path, augmented[1]) if augmented else None
     return Example(names.get(path, path.name), frame, found.labels(), copy_of=scene).suiting(like)
+
+
+def _shows(picture: Path, frame: Frame, like: FrameStore) -> bool:
+    """Of a frame that is not 8-bit RGB, the labeller may have had only a view."""
+    if like.format.is_rgb8:
+        return bool(are_copies(thumbnail(frame, like), thumbnail(like.read_file(picture), like)))
+    views = rgb_view(frame), read_view(picture, like.format.bits)
+    return bool(are_copies(*(thumbnails(as_pixels([view])) for view in views)))
 
 
 def _merged(given: Sequence[Sequence[Example]], runs: list[Run], inputs: Inputs) -> list[Example]:

@@ -85,7 +85,9 @@ def test_the_guide_to_a_large_aerial_image_works_as_typed(urma, monkeypatch):
     Path("survey/0.tif").rename("survey/north.tif")
     write_scenes("data/coast/images/test", 5, [(100, 80)], "data/coast/labels/test", seed=5)
     reference = tiny.write_reference(Path("dinov2"))
-    Path("urma.toml").write_text(f'[adapt]\nsteps = 2\nlr = 1e-9\nreference = "{reference}"\n')
+    Path("urma.toml").write_text(
+        f'[adapt]\nsteps = 2\nlr = 1e-9\nreference = "{reference}"\n[bench]\nmemory = false\n'
+    )
     guide = GUIDE.read_text("utf-8").partition("## A large aerial image")[2].partition("\n## ")[0]
     for line in re.findall(r"^urma (.*)", guide.replace("512x512", "32x32"), re.MULTILINE):
         assert (done := urma(line)).status == 0, done.err

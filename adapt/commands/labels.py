@@ -97,8 +97,8 @@ def _of_pairs(pairs: object, inputs: Inputs) -> list[Example]:
     places = [f"labels[{number}]" for number in range(len(examples))]
     if not (covered := [each for each in examples if each.coverage]):
         raise InputError("`labels` has no labelled pixel that is not ignored. Give (frame, mask) pairs.")
-    thumbnails = [thumbnail(each.frame, frames) for each in examples]
-    ScoredSplit.beside(inputs.files).refuse_copies(places, thumbnails, frames)
+    small = [thumbnail(each.frame, frames) for each in examples]
+    ScoredSplit.beside(inputs.files).refuse_copies(places, small, frames)
     return covered
 
 

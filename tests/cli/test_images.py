@@ -64,8 +64,8 @@ def scene(seed, channels, size):
 
 
 def write_scenes(folder, channels, sizes, labelled=None, seed=0):
-    for number, size in enumerate(sizes):
-        frame, labels = scene(seed + number, channels, size)
+    for number, size in enumerate(sizes, seed):
+        frame, labels = scene(number, channels, size)
         write_tiff(Path(folder, f"{number}.tif"), frame, **on_a_map())
         if labelled:
             write_tiff(Path(labelled, f"{number}.tif"), labels)

@@ -22,7 +22,7 @@ WARM_UP_CALLS = 3
 ROUNDS = 10
 MIN_CALLS, MAX_CALLS = 20, 200
 ENOUGH_SECONDS = 2.0
-MOST_SECONDS, FEWEST_CALLS = 60.0, 3  # a large frame's tiles can take minutes
+FEWEST_CALLS = 3  # where MIN_CALLS would take longer than the `most` seconds
 SETTLING_SECONDS = 0.05
 
 
@@ -39,7 +39,7 @@ def confusions(
 
 
 def interleave(
-    groups: Sequence[dict[str, Task]], enough: float | None = None
+    groups: Sequence[dict[str, Task]], enough: float | None = None, most: float = math.inf
 ) -> list[dict[str, list[float]]]:
     """The seconds of each timed call of each task. A group holds the tasks of one loaded model.
 
@@ -53,7 +53,7 @@ def interleave(
             index = (turn + place) % len(groups)
             group, cost = groups[index], costs[index]
             calls = min(MAX_CALLS, max(MIN_CALLS, round((enough or ENOUGH_SECONDS) / cost)))
-            calls = min(calls, max(FEWEST_CALLS, round(MOST_SECONDS / cost)))
+            calls = round(min(calls, max(FEWEST_CALLS, most / cost)))
             share = len(range(turn, calls, ROUNDS))
             for _ in range(min(share, math.ceil(SETTLING_SECONDS / cost))):
                 _first(group)()

@@ -1,5 +1,6 @@
 """Timing the entrants in one city, and their rows of the report."""
 
+import math
 from pathlib import Path
 from statistics import fmean
 
@@ -12,6 +13,8 @@ from urma.data.images import Size, read_frame
 from urma.metrics.scores import mean_score
 from urma.system import hardware
 
+TILED_SECONDS = 60.0  # of timing for each entrant, since one large frame's tiles can take minutes
+
 
 def measure_rows(
     entrants: list[Entrant],
@@ -20,7 +23,8 @@ def measure_rows(
     scores: list[dict[str, float | None]],
 ) -> list[Row]:
     frames = [read_frame(path, split.pixels) for path in split.timed]
-    times = interleave([entrant.tasks(frames) for entrant in entrants])
+    most = TILED_SECONDS if any(entrant.info.tiling for entrant in entrants) else math.inf
+    times = interleave([entrant.tasks(frames) for entrant in entrants], most=most)
     rows = []
     for entrant, iou, seconds, alone in zip(entrants, scores, times, footprints, strict=True):
         entry, info = entrant.entry, entrant.info

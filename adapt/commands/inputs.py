@@ -114,7 +114,13 @@ def _load_source(options: Options) -> tuple[Model, dict[str, str], dict[str, obj
     if run and "weights" in run.record["hashes"]:
         kept = Run(run.teacher_folder, run.record) if run.product == "student" else run
     if (held := options.in_memory).model is not None:
-        return described(held.model, held.keys, read_model_file(kept.model_file) if kept else None), {}, {}
+        return (
+            described(
+                held.model, held.keys, read_model_file(kept.model_file) if kept else None, options.bits
+            ),
+            {},
+            {},
+        )
     if kept and not options.given & {"model", "family", "classes"}:
         return _ready(load_model(kept.model_file), options), {"weights": sha256(kept.source_weights)}, {}
     assert options.model is not None

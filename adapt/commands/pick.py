@@ -104,7 +104,7 @@ def _model(options: Options, run: Run | None, footage: FrameFiles) -> tuple[Mode
     if run:
         return load_model(run), asked or run.size, run.pixels.with_bits(options.bits)
     assert held.model is not None
-    model = described(held.model, held.keys)
+    model = described(held.model, held.keys, bits=options.bits)
     pixels = run_format(options, footage, model)
     found = decoder_of(footage, sampling_rate(options.video_rate), pixels).frame_size
     with torch.enable_grad():

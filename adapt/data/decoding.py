@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 _SAMPLE = 9  # images whose sizes settle the working size
 _FEW, _FEW_SHARE = 2, 0.05  # of the files, that may be unreadable
-_OTHER_SHAPE = 1.5  # times the aspect ratio. 16:9 beside 4:3 is less, and 3:4 beside 4:3 is more
+_OTHER_SHAPE = 1.7  # times the aspect ratio. 16:9 beside 4:3 is less, and 3:4 beside 4:3 is more
 _ODD_SHARE = 0.1  # of the frames, that may have another shape and be left out
 _MOST_WORKERS = 16
 

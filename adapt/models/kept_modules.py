@@ -7,16 +7,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from urma.adapt.models.model import Model, trial_pixels
+from urma.adapt.models.model import Model
 from urma.adapt.models.model_file import ModelFile, read_model_file
 from urma.adapt.models.modules import model_of, rebuilt
 from urma.errors import InputError, UsageError, listing
 
-_FEED = "mean", "std", "scale", "channels"
+_FEED = "mean", "std", "scale", "channels", "bits"
 
 
-def described(network: nn.Module, keys: Mapping[str, Any], kept: ModelFile | None = None) -> Model:
-    """`keys` are as `model_of` takes them. Those that are left out are as a run has `kept` them."""
+def described(
+    network: nn.Module, keys: Mapping[str, Any], kept: ModelFile | None = None, bits: int | None = None
+) -> Model:
+    """`keys` are as `model_of` takes them. Those that are left out are as a run has `kept` them.
+
+    `bits` is the frames' depth, in whose units a mean or a scale that is too large for bytes is taken.
+    """
     if kept:
         own = {key: getattr(kept, key) for key in ("activation", "thresholds", "background", "ignore_index")}
         keys = {**_input_of(kept, keys), **own, "size": kept.size, "output": kept.traced_output, **keys}
@@ -26,7 +31,12 @@ def described(network: nn.Module, keys: Mapping[str, Any], kept: ModelFile | Non
             "`classes` names its outputs, in order. It is fed (pixel / 255 - mean) / std, so for pixels "
             "from 0 to 1, pass mean=0 and std=1."
         )
-    return model_of(network, **keys)
+    model = model_of(network, **keys)
+    if not model.file.input.lacks_bits:
+        return model
+    if bits is None:
+        raise UsageError("This mean or scale suits pixels of more than 8 bits. Pass their depth, as bits=12.")
+    return model_of(network, **{**keys, "bits": bits})
 
 
 def student_of(network: nn.Module, teacher: Model, keys: Mapping[str, Any]) -> Model:
@@ -67,7 +77,7 @@ def check_kept(model: Model, model_file: Path) -> None:
     own, graph = model.clone().cpu().eval(), Model(read_model_file(model_file))
     graph.load(dict(own.network.state_dict()), model_file)
     assert graph.size
-    expected = own(pixels := trial_pixels(graph.size))
+    expected = own(pixels := graph.trial(graph.size))
     if not graph(pixels).allclose(expected, 1e-3, 1e-3 * float(expected.abs().max())):
         raise InputError(
             f"This {model.name} gives other scores than the graph that the run keeps of it. If its code or "

@@ -74,6 +74,11 @@ class Input:
         """What `scale` comes to for pixels from 0 to 255."""
         return self.scale * 255 / (2**self.bits - 1) if self.bits else self.scale
 
+    @property
+    def lacks_bits(self) -> bool:
+        """Whether its numbers are too large for pixels from 0 to 255, and nothing says what they are for."""
+        return not self.bits and (self.scale >= _DEEP or (self.scale <= 1 and max(self.mean) > 255))
+
     def with_count(self, count: int) -> "Input":
         """Channels beyond the first three, and a grey one, get the mean of their numbers."""
         if count == self.count:
@@ -169,7 +174,7 @@ class ModelFile:
         scale, mean = self.input.scale, max(self.input.mean)
         if self.input.bits:
             return []
-        if scale >= _DEEP or (scale <= 1 and mean > 255):
+        if self.input.lacks_bits:
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, which suit pixels of more than "
                 "8 bits. Say how many under [input], as in bits = 16, or bits = 8 if they have no more."

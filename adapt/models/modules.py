@@ -38,7 +38,8 @@ def model_of(
     std: Numbers,
     *,
     scale: float | None = None,
-    channels: str = "rgb",
+    bits: int | None = None,
+    channels: str | int = "rgb",
     resize: str = "bilinear",
     size: SizeLike | None = None,
     head: str | None = None,
@@ -58,7 +59,8 @@ def model_of(
             f"A {type(network).__name__} is no ordinary torch.nn.Module, so it cannot be adapted. "
             "Pass the network itself, or save this and give its file to urma init."
         )
-    feed = {"mean": _plain(mean), "std": _plain(std), "channels": channels, "resize": resize}
+    feed: dict[str, Any] = {"mean": _plain(mean), "std": _plain(std), "channels": channels, "resize": resize}
+    feed |= {} if bits is None else {"bits": bits}
     in_pixels = any(np.any(np.asarray(feed[key]) > 2) for key in ("mean", "std"))
     kind = type(network)
     table = {

@@ -15,10 +15,11 @@ from support.offline import skip_imagenet
 from support.rasters import on_a_map, write_tiff
 from urma.adapt import adapt, distil, pick
 from urma.adapt.models.model import load_model
-from urma.benchmarks import bench, measure
+from urma.benchmarks import bench, measure, rows
 from urma.data import images, pieces
 from urma.data.images import Size
 from urma.data.rasters import open_raster
+from urma.errors import UsageError
 from urma.export import export
 from urma.runtime import Segmenter
 
@@ -73,7 +74,7 @@ def write_scenes(folder, channels, sizes, labelled=None, seed=0):
 
 @pytest.fixture(autouse=True)
 def _few_timed_calls(monkeypatch):
-    monkeypatch.setattr(measure, "MOST_SECONDS", 0)
+    monkeypatch.setattr(rows, "TILED_SECONDS", 0)
     monkeypatch.setattr(measure, "SETTLING_SECONDS", 0)
 
 
@@ -96,9 +97,9 @@ def test_the_guide_to_a_large_aerial_image_works_as_typed(urma, monkeypatch):
     with open_raster(Path("masks/north.tif")) as mask:
         np.testing.assert_array_equal(mask.read(1), labels)
         assert {"crs": mask.crs, "transform": mask.transform} == on_a_map()
-    rows = json.loads(Path("runs/survey/bench/coast/report.json").read_text())["rows"]
-    assert {row["miou"] for row in rows} == {100}
-    assert {"torch", "onnxruntime"} <= {row["backend"] for row in rows}
+    found = json.loads(Path("runs/survey/bench/coast/report.json").read_text())["rows"]
+    assert {row["miou"] for row in found} == {100}
+    assert {"torch", "onnxruntime"} <= {row["backend"] for row in found}
     with Segmenter("runs/survey") as segment:
         np.testing.assert_array_equal(segment(frame), labels)
         assert segment.info.to_metadata().items() >= {("urma.bits", "12"), ("urma.tile", "32x32")}
@@ -138,6 +139,16 @@ def test_sigmoids_keep_their_own_probabilities_and_thresholds_through_tiles(cwd)
         run, pairs=zip(frames, labels, strict=True), tile="16x16", backend="onnxruntime", memory=False
     )
     assert {row.miou for row in report.rows} == {100}
+
+
+def test_a_module_of_six_channels_takes_arrays_in_its_cameras_own_units(cwd):
+    write_model(6)
+    network, (frame, labels) = load_model("model.toml").network, scene(0, 6, (48, 32))
+    fed = {"classes": ["land", "road", "water"], "mean": [2004] * 6, "std": [4] * 6, **STILL}
+    with pytest.raises(UsageError, match="bits=12"):
+        adapt(network, images=[frame], **fed)
+    run = adapt(network, images=[np.moveaxis(frame, 2, 0)] * 2, bits=12, tile="16x16", **fed)
+    np.testing.assert_array_equal(load_model(run).segment(run.pixels.of(frame, "frame"), run.size), labels)
 
 
 def test_adapt_asks_before_it_misreads_or_shrinks_frames(urma):

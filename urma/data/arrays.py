@@ -42,6 +42,7 @@ class Arrays:
         if not len(self._items):
             raise UsageError("images holds no frames. Give at least one.")
         self.digests: dict[int, str] = {}  # of those that have been read
+        self._fetched: dict[int, Any] = {}  # and not yet read
 
     def __len__(self) -> int:
         return len(self._items)
@@ -52,7 +53,8 @@ class Arrays:
 
     def format_for(self, given: PixelFormat) -> PixelFormat:
         """Floats for an RGB network are taken for a picture's bytes, unless `bits` are given."""
-        array = _as_planes(self._frame(0), "images[0]", given.channels)
+        self._fetched[0] = self._frame(0)
+        array = _as_planes(self._fetched[0], "images[0]", given.channels)
         if array.dtype == np.uint16 or (array.dtype != np.uint8 and given.bits):
             return PixelFormat(given.channels, FLOATS, depth_of(array, given.bits, "images[0]"))
         return PixelFormat(
@@ -67,6 +69,8 @@ class Arrays:
         return frame
 
     def _frame(self, number: int) -> Any:
+        if number in self._fetched:
+            return self._fetched.pop(number)
         where = f"images[{number}]"
         try:
             item = self._items[number]

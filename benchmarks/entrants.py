@@ -14,7 +14,7 @@ from urma.benchmarks.subject import Subject
 from urma.data.images import Frame, Labels, resize_frame
 from urma.data.pixels import PixelFormat
 from urma.data.tiles import chosen_tiling
-from urma.errors import InputError, UnavailableError, require
+from urma.errors import InputError, UnavailableError, UsageError, require
 from urma.runs.folder import Run, export_folder_of, open_run
 from urma.runtime import ModelInfo, Segmenter
 from urma.runtime.backends.runner import gpu_index
@@ -192,7 +192,9 @@ def _exported(subject: Subject, entry: Entry, stack: ExitStack) -> Iterator[Entr
         yield (entrant := _as_product(subject, load(entry, stack)))
         if entrant.info.precision == "fp32" and BACKENDS[entry.backend].bf16_runner:
             yield _as_product(subject, load(replace(entry, precision="bf16"), stack))
-    except UnavailableError as error:
+    except (UnavailableError, UsageError) as error:
+        if isinstance(error, UsageError) and not entry.tile:  # a file may take another size than the tile
+            raise
         yield Skipped(entry.backend, entry.device, subject.name_of(Path(entry.path)), str(error))
 
 

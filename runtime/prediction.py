@@ -16,9 +16,8 @@ from typing import TypeVar
 
 from urma.data.classes import MAX_CLASSES, default_colour
 from urma.data.folders import is_video
-from urma.data.images import Frame, Size, SizeLike, is_large, parse_size, read_frame
+from urma.data.images import Frame, Size, SizeLike, parse_size, read_frame
 from urma.data.rasters import Raster, Window, raster_frame
-from urma.data.tiff import read_tiff
 from urma.data.tiles import MOST_SHRINK, check_tiling, shrinkage, window_at, windows
 from urma.data.video import TimedFrame, describe_video, read_video
 from urma.errors import InputError, UnavailableError, UsageError, suggestion
@@ -218,7 +217,7 @@ class _Run:
 
     def _parts(self, source: Path, raster: Raster) -> Iterator[tuple[Window, Frame, Prediction]]:
         tiling, size = self._segment.tiling, Size(raster.shape[1], raster.shape[0])
-        if not (tiling and not tiling.frame_size and is_large(read_tiff(source))):
+        if not tiling or tiling.frame_size:
             frame = self._read(source)
             yield window_at(0, 0, size), frame, self._segment.predict([frame], self._outputs)[0]
             return

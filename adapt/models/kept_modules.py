@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from urma.adapt.models.model import Model
-from urma.adapt.models.model_file import ModelFile, read_model_file
+from urma.adapt.models.model_file import ModelFile, are_deep, read_model_file
 from urma.adapt.models.modules import model_of, rebuilt
 from urma.errors import InputError, UsageError, listing
 
@@ -31,12 +32,11 @@ def described(
             "`classes` names its outputs, in order. It is fed (pixel / 255 - mean) / std, so for pixels "
             "from 0 to 1, pass mean=0 and std=1."
         )
-    model = model_of(network, **keys)
-    if not model.file.input.lacks_bits:
-        return model
-    if bits is None:
-        raise UsageError("This mean or scale suits pixels of more than 8 bits. Pass their depth, as bits=12.")
-    return model_of(network, **{**keys, "bits": bits})
+    if not keys.get("bits") and are_deep(keys.get("scale") or 1, np.max(keys["mean"])):
+        if bits is None:
+            raise UsageError("This mean or scale suits more than 8 bits. Pass the frames' depth, as bits=12.")
+        keys = {**keys, "bits": bits}
+    return model_of(network, **keys)
 
 
 def student_of(network: nn.Module, teacher: Model, keys: Mapping[str, Any]) -> Model:

@@ -74,11 +74,6 @@ class Input:
         """What `scale` comes to for pixels from 0 to 255."""
         return self.scale * 255 / (2**self.bits - 1) if self.bits else self.scale
 
-    @property
-    def lacks_bits(self) -> bool:
-        """Whether its numbers are too large for pixels from 0 to 255, and nothing says what they are for."""
-        return not self.bits and (self.scale >= _DEEP or (self.scale <= 1 and max(self.mean) > 255))
-
     def with_count(self, count: int) -> "Input":
         """Channels beyond the first three, and a grey one, get the mean of their numbers."""
         if count == self.count:
@@ -174,7 +169,7 @@ class ModelFile:
         scale, mean = self.input.scale, max(self.input.mean)
         if self.input.bits:
             return []
-        if self.input.lacks_bits:
+        if are_deep(scale, mean):
             return [
                 f"{self.path} has scale = {scale:g} and a mean of {mean:g}, which suit pixels of more than "
                 "8 bits. Say how many under [input], as in bits = 16, or bits = 8 if they have no more."
@@ -186,6 +181,11 @@ class ModelFile:
                 "If it really was trained so, write the same sum with the other scale."
             ]
         return []
+
+
+def are_deep(scale: float, mean: float) -> bool:
+    """Whether these numbers are too large for pixels from 0 to 255."""
+    return scale >= _DEEP or (scale <= 1 and mean > 255)
 
 
 def is_onnx(name: StrPath) -> bool:

@@ -79,6 +79,13 @@ def test_a_geotiffs_results_lie_where_it_does(tmp_path, monkeypatch, most_pixels
     assert predict(*arguments, **ON).kept == 1
 
 
+def test_a_geotiff_with_a_palette_is_read_by_colour(tmp_path):
+    with open_raster(source := write_tiff(tmp_path / "a.tif", brightest(FRAME), **on_a_map()), "r+") as file:
+        file.write_colormap(1, dict(enumerate(INFO.colours)))
+    predict(write_onnx(tmp_path / "m.onnx", TILED), source, tmp_path / "out", **ON)
+    np.testing.assert_array_equal(Image.open(tmp_path / "out/a.tif"), brightest(FRAME))
+
+
 def test_a_tiff_that_is_cut_short_leaves_no_result(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     source = write_tiff(tmp_path / "a.tif", FRAME, blockysize=8)

@@ -63,7 +63,9 @@ def parse_size(size: SizeLike) -> Size:
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """The image, not yet decoded. A failure to decode it inside the block names the file too."""
-    too_large = InputError(f"{path} has over {MAX_PIXELS // 10**6} million pixels. Make it smaller.")
+    too_large = InputError(
+        f"{path} has over {MAX_PIXELS // 10**6} million pixels. Make it smaller, or use a TIFF and --tile."
+    )
     try:
         if path.stat().st_size > MAX_IMAGE_BYTES:
             raise InputError(f"{path} is over {MAX_IMAGE_BYTES // 2**20} MB. Make it smaller.")

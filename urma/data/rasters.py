@@ -82,7 +82,17 @@ class Raster:
         return np.vstack([np.hstack([self._values((row, column)) for column in columns]) for row in rows])
 
     def _values(self, window: Window) -> NDArray[Any]:
-        return without_no_data(self._dataset, read_window(self._dataset, window))
+        values = read_window(self._dataset, window)
+        return (
+            without_no_data(self._dataset, values) if self._palette is None else self._palette[values[..., 0]]
+        )
+
+    @cached_property
+    def _palette(self) -> NDArray[np.uint8] | None:
+        """Of a scanned map, whose one band numbers colours."""
+        if self._dataset.colorinterp[0].name != "palette":
+            return None
+        return np.array([colour[:3] for colour in self._dataset.colormap(1).values()], np.uint8)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ demo, home = tomllib.loads(Path("urma.toml").read_text()), Path("reader")
 (home / "streets/rome").symlink_to(Path(demo["data"], demo["city"]).resolve())
 (home / "frame.png").symlink_to(next((home / "streets/rome/images/test").iterdir()).resolve())
 source = Path(demo["model"]).resolve()
-(home / "network.py").write_text((source / "model/network.py").read_text() + "\nNetwork = DemoNet\n")
+(home / "network.py").write_text((source / "model/network.py").read_text())
 (home / "network.safetensors").symlink_to(source / "source.safetensors")
 (home / "classes.csv").symlink_to(source / "model/classes.csv")
 (home / "urma.toml").write_text('steps = 20\nreference = "none"\nmemory = false\n')  # to be quick

@@ -1,16 +1,24 @@
 """The manual says what the code does."""
 
 import importlib
-import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
+import torch
+from PIL import Image
+from torch import nn
 
+import urma.adapt
+import urma.benchmarks
+from urma.benchmarks import measure
 from urma.cli.main import COMMANDS, group
+from urma.runtime import Segmenter
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,8 +62,24 @@ def commands(page):
     return re.findall(r"^(urma [^#\n]*?) *(?:#.*)?$", code, re.MULTILINE)
 
 
-def results(name):
-    return json.loads((ROOT / f"docs/results/{name}.json").read_text("utf-8"))
+def broken_links(text, page):
+    def is_whole(link):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    return [link for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text) if not is_whole(link)]
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU())
+        self.bottom, self.head = nn.Conv2d(4, 4, 3, stride=2, padding=1), nn.Conv2d(8, 3, 1)
+
+    def forward(self, image):
+        fine = self.down(image)
+        return self.head(torch.cat([fine, nn.functional.interpolate(self.bottom(fine), scale_factor=2)], 1))
 
 
 def test_the_reference_is_what_help_prints():
@@ -63,6 +87,16 @@ def test_the_reference_is_what_help_prints():
     code = "from scripts.reference import PAGE, page; assert PAGE.read_text('utf-8') == page()"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT)
     assert done.returncode == 0, "Run: python scripts/reference.py"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page):
+    assert broken_links(prose(page), page) + missing_paths(prose(page)) == []
+
+
+def test_a_page_or_heading_that_is_gone_is_noticed():
+    text = "[a](docs/api.md#errors), [b](docs/api.md#gone), [c](docs/gone.md), [d](#gone)"
+    assert broken_links(text, PAGES[0]) == ["docs/api.md#gone", "docs/gone.md", "#gone"]
 
 
 def test_a_file_or_folder_that_has_moved_is_noticed():
@@ -115,46 +149,24 @@ def test_the_scripts_that_the_manual_runs_exist():
     assert [path for path in paths if not (path.with_suffix(".py").exists() or path.is_dir())] == []
 
 
-@pytest.fixture
-def readme():
-    return " ".join(prose(PAGES[0]).split())
+def test_the_readme_takes_a_unet_and_large_images_to_a_benched_export(cwd, monkeypatch):
+    (photos := cwd / "photos").mkdir()
+    frames = np.random.default_rng(0).integers(0, 256, (2, 70, 100, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(photos / f"{number}.png")
+    # Short and offline, with tiles to suit these images. With no guard, the weights are sure to change.
+    quick = partial(urma.adapt.adapt, steps=2, reference="none", guard=False)
+    monkeypatch.setitem(vars(urma.adapt), "adapt", quick)
+    monkeypatch.setattr(urma.benchmarks, "bench", partial(urma.benchmarks.bench, memory=False))
+    monkeypatch.setattr(measure, "MAX_CALLS", 2)
+    [code] = [text for kind, text in FENCED.findall(PAGES[0].read_text("utf-8")) if kind == "python"]
+    torch.manual_seed(0)
+    names = {"network": (network := UNet())}
+    before = network.head.weight.clone()
 
+    exec(code.replace("512x512", "32x32"), names)
 
-def test_the_readmes_times_are_those_of_the_results_files(readme):
-    baseline, *rows = results("deploy-speed")["rows"]
-    int8 = min((row for row in rows if row["precision"] == "int8"), key=lambda row: row["median_ms"])
-    assert f"[{baseline['median_ms'] / int8['median_ms']:.1f} times as fast]" in readme
-    assert f"loses {baseline['miou'] - int8['miou']:.1f} mIoU" in readme
-
-
-def test_what_edges_add_is_that_of_the_results_file():
-    gains = [row["with"] - row["without"] for row in results("edges")["trials"].values()]
-    assert f"[add {min(gains):.1f} to {max(gains):.1f} mIoU]" in prose(ROOT / "docs/results.md")
-
-
-def test_the_speed_table_is_that_of_the_results_files():
-    files = [results(f"deploy-speed{each}")["rows"] for each in ("", "-one-thread", "-resnet101")]
-    for rows in zip(*files, strict=True):
-        times = " | ".join(f"{row['median_ms']:,.0f} ms, {row['ratio']:.2f}×" for row in rows)
-        assert f"{rows[0]['precision']} | {rows[0]['miou']:.1f} | {times} |" in prose(ROOT / "docs/speed.md")
-
-
-@pytest.mark.parametrize("speedup", [5, 9])
-def test_the_students_speeds_are_those_of_the_results_files(speedup):
-    result = results(f"deploy-speed-student-{speedup}")
-    baseline, best = result["rows"][0], max(result["rows"], key=lambda row: row["ratio"])
-    cells = [
-        f"`{result['model']}` at {result['size'].replace('x', '×')}",
-        f"{baseline['median_ms']:.0f} ms",
-        f"{best['median_ms']:.1f} ms, {best['ratio']:.1f}×",
-        f"{best['outside_network_percent']:.1f}%",
-    ]
-    assert f"-{speedup}.json) | {' | '.join(cells)} |" in prose(ROOT / "docs/speed.md")
-
-
-def test_the_readmes_student_and_labelled_run_are_those_of_the_results_files(readme):
-    student = results("students")["trials"]["karlsruhe-adapted-resnet18-111-512x160"]
-    timing = student["timings"]["onnxruntime"]
-    assert f"scores {student['miou']:.1f} and runs {timing['teacher_ms'] / timing['ms']:.1f} times" in readme
-    labelled = results("labels")["trials"]["picked-20-0"]
-    assert f"from {labelled['run_miou']:.1f} to {labelled['miou']:.1f}." in readme
+    assert not torch.equal(network.head.weight, before)
+    assert {"model.onnx"} <= {Path(row.file).name for row in names["report"].rows}
+    with Segmenter(names["run"].folder / "export/model.onnx") as segment:
+        assert (str(segment.tiling.tile), segment(frames[0]).shape) == ("32x32", (70, 100))

@@ -100,7 +100,7 @@ def test_a_page_or_heading_that_is_gone_is_noticed():
 
 
 def test_a_file_or_folder_that_has_moved_is_noticed():
-    text = "`adapt/loop.py`, `adapt/team.py`, `adapt/guard/`, `urma/gone/`, `.ci/gone`, `RUN/export/`"
+    text = "`adapt/settings.py`, `adapt/team.py`, `adapt/guard/`, `urma/gone/`, `.ci/gone`, `RUN/export/`"
     assert missing_paths(text) == ["adapt/team.py", "urma/gone/", ".ci/gone"]
 
 

@@ -10,6 +10,7 @@ import argparse
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,35 +19,42 @@ import numpy as np
 import onnx
 import torch
 
-from urma.adapt import adapt
-from urma.benchmarks.subject import run_classes
+from urma.adapt.models.model import load_model
 from urma.data.classes import Classes
 from urma.data.datasets import find_city
 from urma.data.images import Size, parse_size
 from urma.data.rasters import new_raster, open_raster, read_window, write_window
-from urma.data.tiles import Tiling, window_at
-from urma.export import export
+from urma.data.tiles import window_at
 from urma.export.graph import build_graph
+from urma.export.interface import Request
 from urma.metrics.scores import confusion, mean_iou
 from urma.runtime import ModelInfo, Segmenter
 from urma.system import hardware
 from urma.system.files import write_json
 
-TILES = "128x128", "256x256", "512x512"
+TILES = "128x128", "256x256"
 SIDES = 5_000, 10_000, 20_000
 TILE = Size(512, 512)
 FIELD = 250  # pixels along the side of a generated field, which is all of one class
 
 
-def accuracy(model: Path, data: Path, city: str, size: Size, folder: Path) -> list[dict[str, Any]]:
-    still: dict[str, Any] = {"method": "bn", "judge": "none", "bn_amount": 0.0}
-    run = adapt(model, data=data, city=city, size=size, out=folder / "run", **still)
-    pairs, classes = find_city(data, city).labelled("test").pairs, run_classes(run)
+def write_graph(network: torch.nn.Module, info: ModelInfo, path: Path) -> Path:
+    """As `urma export` makes it, without the run and the checks."""
+    graph = build_graph(network, info.size, outputs=info.outputs)
+    onnx.helper.set_model_props(graph, info.to_metadata())
+    onnx.save(graph, path)
+    return path
+
+
+def accuracy(path: Path, data: Path, city: str, size: Size, folder: Path) -> list[dict[str, Any]]:
+    model = load_model(path)
+    pairs, classes = find_city(data, city).labelled("test").pairs, model.classes
     frames = [(frame, truth.labels) for frame, truth in (pair.read(classes) for pair in pairs)]
     rows, whole = [], None
     for tile in None, *TILES:
-        export(run, size=size, tile=tile, out=folder / str(tile))
-        with Segmenter(folder / str(tile), backend="onnxruntime", device="cpu") as segment:
+        info = Request(size=size, tile=parse_size(tile) if tile else None).interface(size)
+        info = replace(info, names=classes.names, colours=classes.colours, resize=model.resize)
+        with Segmenter(write_graph(model, info, folder / f"{tile}.onnx"), device="cpu", threads=1) as segment:
             said = [segment(frame) for frame, _ in frames]
         whole = whole or said
         same = np.mean([np.mean(one == other) for one, other in zip(said, whole, strict=True)])
@@ -65,14 +73,8 @@ def write_network(path: Path) -> Path:
     network = torch.nn.Conv2d(3, 3, 1, bias=False)
     network.weight.data = torch.eye(3).view(3, 3, 1, 1) / 32
     colours = (255, 0, 0), (0, 255, 0), (0, 0, 255)
-    outputs = "labels", "probabilities"
-    info = ModelInfo(
-        names=("red", "green", "blue"), colours=colours, size=TILE, outputs=outputs, tiling=Tiling(TILE)
-    )
-    graph = build_graph(network, TILE, outputs=outputs)
-    onnx.helper.set_model_props(graph, info.to_metadata())
-    onnx.save(graph, path)
-    return path
+    info = replace(Request(tile=TILE).interface(TILE), names=("red", "green", "blue"), colours=colours)
+    return write_graph(network, info, path)
 
 
 def fields(side: int, top: int) -> Any:
@@ -129,7 +131,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     given = parser.parse_args()
     with TemporaryDirectory() as name:
-        print(*(scores := accuracy(given.model, given.data, given.city, given.size, Path(name))), sep="\n")
+        print(
+            *(scores := accuracy(given.model, given.data, given.city, given.size, Path(name))),
+            sep="\n",
+            flush=True,
+        )
         model = write_network(Path(name, "tiny.onnx"))
         print(*(sizes := [growth(model, side, Path(name)) for side in SIDES]), sep="\n")
     setting = {"model": given.model.name, "city": given.city, "size": str(given.size), "tile": str(TILE)}

@@ -31,7 +31,7 @@ def choose_amount(
         if components is None:
             return stability(torch.cat([observe(model, frames, pixels) for pixels in batches]), classes)
         labels = torch.cat([model.labels(pixels) for pixels in batches])
-        return separability(subsampled(frames.blanked(labels)), components, classes)
+        return separability(subsampled(frames.blanked(labels)), components, classes).miou
 
     found = {
         each: rating(with_statistics(source, target, each))

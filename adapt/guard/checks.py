@@ -79,12 +79,14 @@ def measure(step: int | None, masks: Tensor, basis: Basis) -> Check:
     labels, classes = masks[:, 0], basis.classes  # perhaps at another size than the basis has
     alike = F.interpolate(labels[:, None], basis.labels.shape[1:], mode="nearest-exact")[:, 0]
     to_teacher = confusion(basis.labels, alike, classes).cpu()
+    fit = None if basis.components is None else separability(labels, basis.components, classes)
     return Check(
         step,
         agreement(to_teacher.sum(0)),
         signs.stability(masks, classes),
         signs.shares(labels, classes),
-        separability=None if basis.components is None else separability(labels, basis.components, classes),
+        separability=fit.miou if fit else None,
+        consistency=fit.kappa if fit else None,
         edges=signs.edge_fit(labels, basis.contrast),
         to_teacher=to_teacher,
     )

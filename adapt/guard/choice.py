@@ -6,18 +6,23 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 LEAST_FAMILIARITY = 0.55
+# Before training and after. Below it, the labels do not mean the same thing from one frame to the next.
+LEAST_CONSISTENCY = 0.5, 0.65
+_SHARP_EDGES = 1.8
 _LEAST_AGREEMENT = 0.7  # of the source model's. Classes that have traded places still separate well
+_LEAST_EDGES = 0.75  # of the source model's. A thin class that has swollen into blobs separates well too
 
 
 class Margins(NamedTuple):
-    """Shares of a sign, so that they ask the same of a weak model as of a strong one."""
+    """The first three are shares of a sign, so that they ask the same of a weak model as of a strong one."""
 
     discount: float  # training lifts the sign by about this much even where mIoU stays
     better: float
     worse: float
+    rise: float = 0  # in consistency, that a trained checkpoint needs too
 
 
-BY_SEPARABILITY = Margins(discount=0.08, better=0.03, worse=0.03)
+BY_SEPARABILITY = Margins(discount=0.08, better=0.03, worse=0.03, rise=0.03)
 BY_STABILITY = Margins(discount=0.15, better=0.1, worse=0.2)
 
 
@@ -30,6 +35,7 @@ class Check(NamedTuple):
     shares: list[float]
     validation: float | None = None
     separability: float | None = None
+    consistency: float | None = None
     edges: float | None = None
     to_teacher: Tensor | None = None  # a confusion matrix for each judged frame
     to_labels: Tensor | None = None  # and for each labelled frame that is held out
@@ -48,16 +54,27 @@ class Check(NamedTuple):
             return self.validation
         return self.sign * (1 - self.margins.discount if self.step else 1)
 
+    @property
+    def is_consistent(self) -> bool:
+        """DINOv2 misses a thin class. Before any training, sharp borders show that it is real."""
+        is_sharp = not self.step and (self.edges or 0) >= _SHARP_EDGES
+        return is_sharp or self.consistency is None or self.consistency >= LEAST_CONSISTENCY[bool(self.step)]
+
     def beats(self, source: "Check") -> bool:
         if self.validation is not None:
             return self.rating >= source.rating + 1
-        return self.rating > source.rating * (1 + self.margins.better) and not self._drifted(source)
+        if self._has_drifted(source) or not self.is_consistent:
+            return False
+        if self.consistency is None or source.consistency is None or not self.step:
+            return self.rating > source.rating * (1 + self.margins.better)
+        rises = self.consistency >= source.consistency + self.margins.rise
+        return rises and self.sign > source.sign * (1 + self.margins.better)
 
     def trails(self, source: "Check") -> bool:
         """With no discount, so that doubt alone makes no model worse."""
         if self.validation is not None:
             return self.rating <= source.rating - 1
-        return self.sign < source.sign * (1 - self.margins.worse) or self._drifted(source)
+        return self.sign < source.sign * (1 - self.margins.worse) or self._has_drifted(source)
 
     def signs(self) -> dict[str, Any]:
         known = {
@@ -65,9 +82,10 @@ class Check(NamedTuple):
         }
         return known | {"step": self.step, "rating": self.rating}
 
-    def _drifted(self, source: "Check") -> bool:
-        """Agreement can only speak against a checkpoint, since the labels are the ones that it learnt."""
-        return self.agreement < _LEAST_AGREEMENT * source.agreement
+    def _has_drifted(self, source: "Check") -> bool:
+        """These two can only speak against a checkpoint, since it learnt labels that follow the edges."""
+        blurs = self.edges is not None and self.edges < _LEAST_EDGES * (source.edges or 0)
+        return blurs or self.agreement < _LEAST_AGREEMENT * source.agreement
 
 
 class Evidence(NamedTuple):

@@ -4,11 +4,13 @@ Right labels follow what things look like, so a linear layer that learns them on
 another. Mistakes mostly do not. No frame is scored by a layer that saw its labels.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from urma.adapt.inference.agreement import class_iou, confusion
+from urma.adapt.inference.agreement import class_iou, confusion, kappa
 
 _COMPONENTS = 96
 _PENALTY = 0.3
@@ -25,25 +27,32 @@ def principal_components(features: Tensor) -> Tensor:
     return F.pad(flat @ axes, (0, 1), value=10.0).unflatten(0, features.shape[:3])
 
 
-def separability(labels: Tensor, components: Tensor, classes: int) -> float:
-    """The mean IoU of N×H×W labels with their leave-one-frame-out fit.
+class Separability(NamedTuple):
+    """Of labels and their leave-one-frame-out fit.
 
-    An absent class counts as 0. So losing a class that was only noise costs nothing, and losing a real one
-    costs its IoU.
+    In `miou` an absent class counts as 0. So losing a class that was only noise costs nothing, and losing a
+    real one costs its IoU. Smoothing rare classes into blobs lifts it, which hardly moves `kappa`.
     """
+
+    miou: float
+    kappa: float
+
+
+def separability(labels: Tensor, components: Tensor, classes: int) -> Separability:
     grid, present = (
         components.shape[1:3],
         labels.flatten().bincount(minlength=classes)[:classes].nonzero()[:, 0],
     )
     if not len(present):
-        return 0.0
+        return Separability(0, 0)
     masks = (each[:, None] == present.view(-1, 1, 1) for each in labels.split(8))
     fractions = torch.cat([F.adaptive_avg_pool2d(each.float(), (*grid,)) for each in masks]).flatten(2).mT
     scores = _cross_fitted(components.flatten(1, 2), fractions).unflatten(1, grid).permute(0, 3, 1, 2)
     fitted = [
         F.interpolate(each, labels.shape[1:], mode="bilinear").max(1).indices for each in scores.split(8)
     ]
-    return float(class_iou(confusion(labels, present[torch.cat(fitted)], classes).sum(0)).nansum() / classes)
+    matrix = confusion(labels, present[torch.cat(fitted)], classes).sum(0)
+    return Separability(float(class_iou(matrix).nansum() / classes), kappa(matrix))
 
 
 def _cross_fitted(inputs: Tensor, fractions: Tensor) -> Tensor:

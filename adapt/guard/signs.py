@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from urma.adapt.data.augmentation import view
 from urma.adapt.data.frames import FrameStore
-from urma.adapt.inference.agreement import class_iou, confusion
+from urma.adapt.inference.agreement import class_iou, confusion, kappa
 from urma.adapt.inference.predictor import Predictor
 from urma.data.classes import IGNORE
 
@@ -43,15 +43,12 @@ def subsampled(maps: Tensor) -> Tensor:
 
 def stability(masks: Tensor, classes: int) -> float:
     """Mean IoU under that change. An absent class is 0, so saying one thing everywhere scores least."""
-    return float(class_iou(_consistency(masks, classes)).nansum() / classes)
+    return float(class_iou(_under_change(masks, classes)).nansum() / classes)
 
 
 def familiarity(masks: Tensor, classes: int) -> float:
     """Cohen's kappa under that change, which is low where a model only guesses."""
-    counts = _consistency(masks, classes).double()
-    joint = counts / counts.sum().clamp(min=1)
-    chance = joint.sum(0) @ joint.sum(1)
-    return float((joint.trace() - chance) / (1 - chance)) if chance < 1 else 0.0
+    return kappa(_under_change(masks, classes))
 
 
 def shares(labels: Tensor, classes: int) -> list[float]:
@@ -78,5 +75,5 @@ def edge_fit(labels: Tensor, contrast: Tensor) -> float:
     return float((contrast * borders).sum() / (borders.sum() * contrast.mean()).clamp(min=1e-6))
 
 
-def _consistency(masks: Tensor, classes: int) -> Tensor:
+def _under_change(masks: Tensor, classes: int) -> Tensor:
     return confusion(masks[:, 1], masks[:, 2], classes).sum(0)

@@ -163,6 +163,11 @@ def _obstacle(case: Case) -> str | None:
             "The model's labels change too much under a flip or zoom, so these frames may not show what "
             "it was trained for. If they are the right frames, pass --validation or --no-guard."
         )
+    if not any(check.is_consistent for check in case.checks):
+        return (
+            "The model gives like things different classes from frame to frame, so these frames may not show "
+            "what it was trained for. If they are the right frames, pass --validation or --no-guard."
+        )
     if not case.evidence.frames:
         return "Every frame is trained on, or is a copy of one that is. Give more frames that differ."
     return None

@@ -16,3 +16,10 @@ def class_iou(matrix: Tensor) -> Tensor:
     """In percent, from …×C×C counts. It is NaN for a class that neither side has."""
     hits = matrix.diagonal(dim1=-2, dim2=-1)
     return 100 * hits / (matrix.sum(-1) + matrix.sum(-2) - hits)
+
+
+def kappa(matrix: Tensor) -> float:
+    """Cohen's: the share of pixels that agree, beyond chance. One class everywhere scores 0."""
+    joint = matrix.double() / matrix.sum().clamp(min=1)
+    chance = joint.sum(0) @ joint.sum(1)
+    return float((joint.trace() - chance) / (1 - chance)) if chance < 1 else 0.0

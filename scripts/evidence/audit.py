@@ -6,16 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from unittest import mock
 
+from scripts.evidence.not_streets import NOT_STREETS
+from scripts.evidence.targets import KINDS
+from scripts.evidence.trials import SIGNS
 from urma.adapt.guard import choice
-from urma.adapt.guard.choice import Check, Evidence, Margins, choose
-from urma.adapt.guard.verdict import verdict_on
+from urma.adapt.guard.choice import Check, Evidence, Margins
+from urma.adapt.guard.verdict import Case, decide
 from urma.benchmarks.studies.trials import Result
 
 NEAR_BEST, BELOW_SOURCE = 1.5, 0.5  # what the choice is held to, in mIoU
-CLEAR_GAIN, CLEAR_LOSS = 3, 1  # and the words
+CLEAR_GAIN = 3  # that the verdict must not call worse
 _GRID = [
-    Margins(discount / 100, better / 100, worse / 100)
-    for discount, better, worse in itertools.product(range(0, 21, 2), range(0, 11, 2), range(1, 10, 2))
+    Margins(*(percent / 100 for percent in margins))
+    for margins in itertools.product(range(0, 13, 4), range(1, 8, 2), range(1, 8, 2), range(0, 7))
 ]
 
 
@@ -25,26 +28,26 @@ class Audit(NamedTuple):
     best: float
     chosen: float
     on_last: str  # the outcome with --no-guard
-    misses: list[str]
+    harms: list[str]  # a result below the source model, or a loss called better
+    misses: list[str]  # a gain forgone, or called worse
 
 
 def audit(result: Result) -> Audit:
     scores = {each["step"]: each["miou"] for each in result["checkpoints"]}
     checks = [
-        Check(each["step"], each["agreement"], each["stability"], [], None, each.get("separability"))
+        Check(each["step"], shares=[], **{name: each.get(name) for name in SIGNS})
         for each in result["checkpoints"]
     ]
     evidence = Evidence(result["held_out"], [], result["familiarity"])
-    kept, source, best = choose(checks, evidence), scores[None], max(scores.values())
-    gaps = (best - scores[kept.step], NEAR_BEST, "best"), (source - scores[kept.step], BELOW_SOURCE, "source")
-    misses = [f"{gap:.1f} below the {what}" for gap, most, what in gaps if gap > most]
-    for check in kept, checks[-1]:
-        outcome, gain = verdict_on(checks, evidence, check, [])["outcome"], scores[check.step] - source
-        if (outcome == "worse" and gain >= CLEAR_GAIN) or (outcome == "better" and gain <= -CLEAR_LOSS):
-            misses.append(f"{outcome} at {gain:+.1f}")
-    return Audit(
-        source, scores[checks[-1].step], best, scores[kept.step], outcome, list(dict.fromkeys(misses))
-    )
+    kept, last = (decide(Case(checks, evidence, [], guarded)) for guarded in (True, False))
+    source, best, chosen = scores[None], max(scores.values()), scores[kept.step]
+    harms = [f"{source - chosen:.1f} below the source"] * (source - chosen > BELOW_SOURCE)
+    misses = [f"{best - chosen:.1f} below the best"] * (best - chosen > NEAR_BEST)
+    for step, outcome in dict.fromkeys((each.step, each.outcome) for each in (kept, last)):
+        gain = scores[step] - source
+        harms += [f"better at {gain:+.1f}"] * (outcome == "better" and gain < 0)
+        misses += [f"worse at {gain:+.1f}"] * (outcome == "worse" and gain >= CLEAR_GAIN)
+    return Audit(source, scores[last.step], best, chosen, last.outcome, harms, misses)
 
 
 def audits(results: Sequence[Result], margins: Margins) -> list[Audit]:
@@ -53,22 +56,25 @@ def audits(results: Sequence[Result], margins: Margins) -> list[Audit]:
 
 
 def fit_margins(results: Sequence[Result]) -> Margins:
-    """The middle of those that miss least. Among them, "cannot tell" counts for a fifth of a miss."""
-    costs = {
-        margins: sum(5 * bool(each.misses) + (each.on_last == "unclear") for each in audits(results, margins))
-        for margins in _GRID
-    }
-    best = [margins for margins, cost in costs.items() if cost == min(costs.values())]
+    """The middle of those that do best. A harm counts for four misses, and "cannot tell" for a fifth."""
+
+    def cost(each: Audit) -> int:
+        return 20 * bool(each.harms) + 5 * bool(each.misses) + (each.on_last == "unclear")
+
+    costs = {margins: sum(map(cost, audits(results, margins))) for margins in _GRID}
+    best = [margins for margins, total in costs.items() if total == min(costs.values())]
     middle = [statistics.fmean(values) for values in zip(*best, strict=True)]
     return min(best, key=lambda margins: sum((a - b) ** 2 for a, b in zip(margins, middle, strict=True)))
 
 
-def left_out(results: Sequence[Result]) -> Iterator[tuple[str, Margins, list[Audit]]]:
-    """Each network, the margins that fit the others, and how those do on it."""
-    for network in dict.fromkeys(result["network"] for result in results):
-        margins = fit_margins([result for result in results if result["network"] != network])
-        yield (
-            network,
-            margins,
-            audits([result for result in results if result["network"] == network], margins),
-        )
+def kind_of(result: Result) -> str:
+    place = result["target"].split(",")[0].split(" at ")[0]
+    return "other subjects" if place in NOT_STREETS else KINDS.get(place, "streets")
+
+
+def left_out(results: Sequence[Result]) -> Iterator[tuple[str, list[Audit]]]:
+    """Each street network and each kind of image, under the margins that fit the other runs."""
+    networks = dict.fromkeys(result["network"] for result in results if kind_of(result) == "streets")
+    for name in *networks, *dict.fromkeys(map(kind_of, results)):
+        own = [result for result in results if name in (result["network"], kind_of(result))]
+        yield name, audits(own, fit_margins([result for result in results if result not in own]))

@@ -119,5 +119,8 @@ def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
 
 
 def rounded_signs(check: Check) -> dict[str, float]:
-    signs = {name: getattr(check, name) for name in ("agreement", "stability", "separability", "edges")}
+    signs = {
+        name: getattr(check, name)
+        for name in ("agreement", "stability", "separability", "consistency", "edges")
+    }
     return {name: round(value, 3) for name, value in signs.items() if value is not None}

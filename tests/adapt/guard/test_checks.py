@@ -79,12 +79,12 @@ def test_the_choice_may_be_an_earlier_checkpoint(run_plus, dusk):
 
 @pytest.mark.parametrize(
     "options",
-    [{"guard": False}, {"method": "urma"}, {"method": "self-training"}, {"method": "tent"}],
+    [{"guard": False}, {"method": "urma", "lr": 300.0}, {"method": "self-training"}, {"method": "tent"}],
     ids=str,
 )
 def test_without_the_choice_the_last_step_comes_back_with_a_warning(run_plus, options):
     seen = Checkpoints()
-    run = run_plus(**WRECK, **options, watcher=seen)
+    run = run_plus(**WRECK | options, watcher=seen)
     verdict = stored(run)["verdict"]
     assert (verdict["outcome"], verdict["step"], seen.held_by(run)) == ("worse", 6, [6])
     assert "The best rating is that of" in verdict["text"]

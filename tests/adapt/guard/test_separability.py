@@ -12,7 +12,7 @@ FEATURES = torch.tensor(RNG.normal(0, 1, (3, 24))[TRUTH] + RNG.normal(0, 0.5, (*
 
 
 def separability(labels, features, classes):
-    return in_components(torch.from_numpy(labels), principal_components(features), classes)
+    return in_components(torch.from_numpy(labels), principal_components(features), classes).miou
 
 
 def with_mistakes(share, class_=None):

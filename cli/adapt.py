@@ -106,8 +106,8 @@ def command(**given: Any) -> None:
     verdict = run.record["verdict"]
     out.print(f"{'Warning' if verdict['outcome'] == 'worse' else 'Guard'}: {verdict['text']}")
     out.print(f"Wrote {run.product_weights}")
-    if run.product == "student" and verdict["outcome"] != "better":
-        out.print(f"Next, to see it beside the file: {options.typed('bench', run.folder)}")
+    if verdict["outcome"] == "worse" or (run.product == "student" and verdict["outcome"] != "better"):
+        out.print(f"Next, to see it beside the model that you gave: {options.typed('bench', run.folder)}")
     else:
         out.print(f"Next: {options.typed('export', run.folder, '--fp16')}")
 

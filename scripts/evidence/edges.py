@@ -15,33 +15,35 @@ import click
 
 from scripts.evidence.plan import ROWS
 from scripts.evidence.sharing import sharing
-from scripts.evidence.targets import NETWORKS, Streets
+from scripts.evidence.targets import KINDS, NETWORKS, TargetFiles
 from urma.adapt import adapt
-from urma.adapt.methods.labeller import Labeller
-from urma.adapt.models.model import Model
+from urma.adapt.inference.predictor import Predictor
+from urma.adapt.models.model import resized
+from urma.adapt.teachers.cleaning import Cleaner
 from urma.benchmarks.studies.trials import Result, run_once
 from urma.data.images import write_image
 
 FRAMES = 16
 
 
-def label_scores(source: Path, streets: Streets) -> Result:
+def label_scores(source: Path, files: TargetFiles) -> Result:
     """The test frames are adapted to, without their labels, and the run's labels for them are scored."""
-    scores, make = {}, Labeller.pseudo_labels
+    scores, make = {}, Cleaner.teacher
 
-    def scoring(labeller: Labeller, teacher: Model, *when: int) -> Any:
-        for name, passes in ("without", 0), ("with", labeller.settings.edge_passes):
-            changed = replace(labeller, settings=replace(labeller.settings, edge_passes=passes))
-            found = changed.predict(teacher, range(len(streets.test)))
-            iou = streets.score_labels((each.argmax(0).byte().cpu().numpy() for _, each in found), teacher)
+    def scoring(cleaner: Cleaner, model: Predictor, *more: Any) -> Any:
+        frames = cleaner.frames
+        for name, passes in ("without", 0), ("with", cleaner.settings.edge_passes):
+            teacher = make(replace(cleaner, settings=replace(cleaner.settings, edge_passes=passes)), model, *more)
+            found = (resized(teacher([each], frames.pixels([each])), frames.size[::-1]) for each in frames.numbers)
+            iou = files.score_labels((each[0].argmax(0).byte().cpu().numpy() for each in found), model.model)
             scores[name] = fmean(score for score in iou.values() if score is not None)
-        return make(labeller, teacher, *when)
+        return make(cleaner, model, *more)
 
-    with TemporaryDirectory() as folder, mock.patch.object(Labeller, "pseudo_labels", scoring):
-        for number, (frame, _) in enumerate(streets.test):
+    with TemporaryDirectory() as folder, mock.patch.object(Cleaner, "teacher", scoring):
+        for number, (frame, _) in enumerate(files.test):
             write_image(Path(folder, f"frames/{number:03}.png"), frame)
-        size = streets.target.working_size
-        adapt(source, images=Path(folder, "frames"), size=size, steps=1, checks=1, out=Path(folder, "run"))
+        size = files.target.working_size
+        adapt(source, images=Path(folder, "frames"), size=size, steps=1, checks=1, preset="fast", out=Path(folder, "run"))
     return scores
 
 
@@ -51,9 +53,9 @@ def label_scores(source: Path, streets: Streets) -> Result:
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, metavar="FILE.json")
 def main(home: Path, work: Path, out: Path) -> None:
     """Score the rows that FILE.json lacks."""
-    for network, target in ROWS:
-        streets = Streets(replace(target, scored=FRAMES), home / "data", work)
-        score = partial(label_scores, home / "models" / NETWORKS[network], streets)
+    for network, target in (row for row in ROWS if row[1].city not in KINDS):
+        files = TargetFiles(replace(target, scored=FRAMES), home / "data", work)
+        score = partial(label_scores, home / "models" / NETWORKS[network], files)
         with sharing(work):
             about = {"network": network, "target": str(target), "frames": FRAMES}
             click.echo(run_once(out, f"{network}-{target}".lower(), about, score))

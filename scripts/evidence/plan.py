@@ -5,6 +5,7 @@ python -m scripts.evidence --home DIR --work DIR --out FILE.json [NAME…]
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ ROWS = [
     ("W-Net", Target("retina")),
     ("Aerial U-Net", Target("dubai")),
 ]
+SEEDS, ACCURATE, SHIPPED = (0, 1), "accurate", "dinov2-small"
 _STREETNET, _ESPNET, _CGNET = "StreetNet", "ESPNet", "CGNet"
 _SMALL_DUSK = Target("cambridge-dusk", 14, Size(320, 240), 21)
 _NEARBY = Target("nearby", 14, scored=14)
@@ -48,7 +50,14 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def defaults() -> Iterator[Trial]:
-    return (Trial(network, target) for network, target in ROWS)
+    return (Trial(network, target, seed=seed) for seed in SEEDS for network, target in ROWS)
+
+
+def accurate() -> Iterator[Trial]:
+    """A GPU's default, and the DINOv2 that is distilled from it. Each takes a CPU hours."""
+    for each in defaults():
+        yield (adapted := replace(each, name=ACCURATE, preset=ACCURATE))
+        yield replace(adapted, name=SHIPPED, after=adapted, student=SHIPPED)
 
 
 def baselines() -> Iterator[Trial]:
@@ -94,7 +103,7 @@ def ingredients() -> Iterator[Trial]:
 
 
 PLANS: dict[str, Callable[[], Iterator[Trial]]] = {
-    plan.__name__: plan for plan in (defaults, guard, ingredients, baselines)
+    plan.__name__: plan for plan in (defaults, accurate, guard, ingredients, baselines)
 }
 
 
@@ -113,6 +122,6 @@ def main(home: Path, work: Path, out: Path, only: str, plans: tuple[str, ...]) -
     try:
         for trial, result in run_trials(trials, home, work.absolute(), out):
             scores = " ".join(f"{each['miou']:.1f}" for each in result.get("checkpoints", ()))
-            click.echo(f"{trial.key}: {result.get('failed', scores)}")
+            click.echo(f"{trial.key}: {result.get('failed') or result.get('miou') or scores}")
     except UrmaError as error:
         raise click.ClickException(str(error)) from None

@@ -19,14 +19,16 @@ from torch.utils._pytree import tree_map_only
 
 from scripts.evidence.sharing import sharing
 from scripts.evidence.targets import NETWORKS, Target, TargetFiles
-from urma.adapt import adapt
+from urma.adapt import adapt, distil
 from urma.adapt.guard import checks
 from urma.adapt.guard.choice import Check
-from urma.adapt.models.model import Model
+from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.model_file import read_model_file
 from urma.adapt.settings import DEFAULT_METHOD, Settings, settings_for
 from urma.adapt.state.cache import write_saved
 from urma.benchmarks.studies.trials import Result, run_once
+
+SIGNS = "agreement", "stability", "separability", "consistency", "edges"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Trial:
     seed: int = 0
     preset: str = "fast"
     after: "Trial | None" = None  # whose adapted model is this one's source
+    student: str | None = None  # distil that model into this, and do not adapt it
 
     @property
     def key(self) -> str:
@@ -75,7 +78,7 @@ def run_trials(trials: Iterable[Trial], home: Path, work: Path, path: Path) -> I
         about |= {"method": trial.method, "seed": trial.seed, "settings": trial.settings}  # type: ignore[dict-item]
         with sharing(work):
             result = run_once(
-                path, trial.key, about, partial(_run, trial, source, files(trial.network, trial.target))
+                path, trial.key, about, partial(_distil if trial.student else _run, trial, source, files(trial.network, trial.target))
             )
         if result:
             yield trial, result
@@ -118,9 +121,13 @@ def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
     }
 
 
+def _distil(trial: Trial, source: Path, files: TargetFiles) -> Result:
+    shutil.rmtree(out := files.work / "runs" / trial.key, ignore_errors=True)
+    run = distil(source, student=trial.student, preset=trial.preset, seed=trial.seed, out=out)
+    iou = files.score(load_model(run))
+    return {"compute": run.record["compute"], "miou": fmean(x for x in iou.values() if x is not None)}
+
+
 def rounded_signs(check: Check) -> dict[str, float]:
-    signs = {
-        name: getattr(check, name)
-        for name in ("agreement", "stability", "separability", "consistency", "edges")
-    }
+    signs = {name: getattr(check, name) for name in SIGNS}
     return {name: round(value, 3) for name, value in signs.items() if value is not None}

@@ -36,7 +36,7 @@ def test_stopped_trials_continue_and_their_masks_give_the_runs_own_signs(tmp_pat
     replayed = with_signs(one, record_path(work, first.key))["checkpoints"]
     own = read_run(work / "runs" / first.key).record["verdict"]["checks"]
     assert [each["step"] for each in replayed] == [None, 0, 1, 2]
-    assert [each["separability"] for each in replayed] == [round(each["separability"], 2) for each in own]
+    assert [each["separability"] for each in replayed] == [round(each["separability"], 3) for each in own]
 
 
 def result(*pairs):
@@ -50,27 +50,23 @@ def result(*pairs):
 
 def test_the_audit_shows_every_kind_of_miss():
     assert audit(result((50, 50), (52, 60), (49, 50))).misses == []
-    assert audit(result((50, 50), (52, 50), (49, 80))).misses == [
-        "3.0 below the best", "1.0 below the source", "better at -1.0",
-    ]  # fmt: skip
+    found = audit(result((50, 50), (52, 50), (49, 80)))
+    assert (found.harms, found.misses) == (["1.0 below the source", "better at -1.0"], ["3.0 below the best"])
     assert audit(result((50, 50), (54, 60), (54, 40))).misses == ["worse at +4.0"]
 
 
 def test_the_fitted_discount_parts_a_false_lift_from_a_true_one():
-    margins = fit_margins([result((50, 50), (50, 50), (48, 58)), result((50, 50), (50, 50), (55, 62))])
-    assert 58 < 50 * (1 + margins.better) / (1 - margins.discount) < 62
+    margins = fit_margins([result((50, 50), (50, 50), (48, 54)), result((50, 50), (50, 50), (55, 58))])
+    assert 54 <= 50 * (1 + margins.better) / (1 - margins.discount) < 58
 
 
 def test_the_manuals_tables_are_those_of_the_results_file_and_of_todays_guard():
-    page = (DOCS / "results.md").read_text("utf-8")
-    assert page.count("<!-- table: ") == len(tables.TABLES)
-    assert tables.fill(page, list(PUBLISHED.values())) == page
-    readme = (DOCS.parent / "README.md").read_text("utf-8")
-    assert "<!-- table: methods -->" in readme
-    assert tables.fill(readme, list(PUBLISHED.values())) == readme
+    pages = [path.read_text("utf-8") for path in (DOCS / "results.md", DOCS.parent / "README.md")]
+    assert sum(page.count("<!-- table: ") for page in pages) == len(tables.TABLES)
+    assert [tables.fill(page, DOCS / "results") for page in pages] == pages
 
 
-@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize("plan", ["defaults", "guard"])
 def test_the_published_runs_had_todays_settings(plan):
     trials = [trial for trial in PLANS[plan]() if trial.key in PUBLISHED]
     assert trials

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-extras=adapt,cpu,openvino,video,tensorboard,dev
+extras=adapt,cpu,openvino,video,geo,tensorboard,dev
 [[ $(uname) == Darwin ]] || extras+=,rtx # TensorRT has no macOS build
 scripts/install.sh "$extras"
 # In the folders' order the quick files come last, so the workers end together.

@@ -33,8 +33,12 @@ def label_scores(source: Path, files: TargetFiles) -> Result:
     def scoring(cleaner: Cleaner, model: Predictor, *more: Any) -> Any:
         frames = cleaner.frames
         for name, passes in ("without", 0), ("with", cleaner.settings.edge_passes):
-            teacher = make(replace(cleaner, settings=replace(cleaner.settings, edge_passes=passes)), model, *more)
-            found = (resized(teacher([each], frames.pixels([each])), frames.size[::-1]) for each in frames.numbers)
+            teacher = make(
+                replace(cleaner, settings=replace(cleaner.settings, edge_passes=passes)), model, *more
+            )
+            found = (
+                resized(teacher([each], frames.pixels([each])), frames.size[::-1]) for each in frames.numbers
+            )
             iou = files.score_labels((each[0].argmax(0).byte().cpu().numpy() for each in found), model.model)
             scores[name] = fmean(score for score in iou.values() if score is not None)
         return make(cleaner, model, *more)
@@ -43,7 +47,15 @@ def label_scores(source: Path, files: TargetFiles) -> Result:
         for number, (frame, _) in enumerate(files.test):
             write_image(Path(folder, f"frames/{number:03}.png"), frame)
         size = files.target.working_size
-        adapt(source, images=Path(folder, "frames"), size=size, steps=1, checks=1, preset="fast", out=Path(folder, "run"))
+        adapt(
+            source,
+            images=Path(folder, "frames"),
+            size=size,
+            steps=1,
+            checks=1,
+            preset="fast",
+            out=Path(folder, "run"),
+        )
     return scores
 
 

@@ -19,7 +19,7 @@ def sharing(work: Path) -> Iterator[None]:
     compute = Reference.features
 
     def of_frame(reference: Reference, pixels: Tensor) -> Tensor:
-        digest = hashlib.sha256(pixels.contiguous().numpy()).hexdigest()
+        digest = hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()
         path = work / "features" / f"{reference.digest[:8]}-{reference.dtype}-{digest}.safetensors"
         if not path.exists():
             write_weights(path, {"features": compute(reference, pixels).contiguous()})

@@ -13,7 +13,6 @@ from scripts.blocks import refresh
 from scripts.evidence.audit import Audit, audit, left_out
 from scripts.evidence.plan import ACCURATE, DUSK, KARLSRUHE, ROWS, SHIPPED, VARIANTS
 from scripts.evidence.targets import Target
-from urma.adapt.guard.choice import BY_SEPARABILITY, Margins
 from urma.adapt.settings import DEFAULT_METHOD, METHODS
 from urma.benchmarks.markdown import markdown
 from urma.benchmarks.studies.trials import Result, read_results
@@ -30,7 +29,11 @@ def miou(result: Result) -> float:
 
 
 def _of(results: Sequence[Result], network: str, target: Target, name: str) -> list[Result]:
-    return [each for each in results if (each["network"], each["target"], each["name"]) == (network, str(target), name)]
+    return [
+        each
+        for each in results
+        if (each["network"], each["target"], each["name"]) == (network, str(target), name)
+    ]
 
 
 def _mean(found: Sequence[Result]) -> str:
@@ -58,7 +61,10 @@ def presets(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
 def methods(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
     names = [name for name in METHODS if name != DEFAULT_METHOD]
     rows = [["StreetNet on", *(f"`{name}`" for name in names)]]
-    return rows + [[str(target), *(_mean(_of(earlier, "StreetNet", target, name)) for name in names)] for target in (KARLSRUHE, DUSK)]
+    return rows + [
+        [str(target), *(_mean(_of(earlier, "StreetNet", target, name)) for name in names)]
+        for target in (KARLSRUHE, DUSK)
+    ]
 
 
 def ingredients(results: Sequence[Result], earlier: Sequence[Result]) -> Table:

@@ -78,7 +78,12 @@ def run_trials(trials: Iterable[Trial], home: Path, work: Path, path: Path) -> I
         about |= {"method": trial.method, "seed": trial.seed, "settings": trial.settings}  # type: ignore[dict-item]
         with sharing(work):
             result = run_once(
-                path, trial.key, about, partial(_distil if trial.student else _run, trial, source, files(trial.network, trial.target))
+                path,
+                trial.key,
+                about,
+                partial(
+                    _distil if trial.student else _run, trial, source, files(trial.network, trial.target)
+                ),
             )
         if result:
             yield trial, result

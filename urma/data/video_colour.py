@@ -72,7 +72,7 @@ def _unmixed(picture: Any) -> NDArray[np.uint16]:
     black, span, swing = (
         (0, _TOP, _TOP) if picture.color_range == _FULL_RANGE else (16 << 8, 219 << 8, 224 << 8)
     )
-    luma, first, second = (luma - black) / span, first - 2**15, second - 2**15
+    luma, first, second = (luma - np.float32(black)) / np.float32(span), first - 2**15, second - 2**15
     if matrix == _YCGCO:
         rgb = luma + (second - first) / span, luma + first / span, luma - (first + second) / span
     else:

@@ -36,6 +36,7 @@ T = TypeVar("T")
 _SAMPLE = 9  # images whose sizes settle the working size
 _FEW, _FEW_SHARE = 2, 0.05  # of the files, that may be unreadable
 _OTHER_SHAPE = 1.7  # times the aspect ratio. 16:9 beside 4:3 is less, and 3:4 beside 4:3 is more
+_ORIENTED = 1.2  # the long side over the short, from which a frame is portrait or landscape
 _ODD_SHARE = 0.1  # of the frames, that may have another shape and be left out
 _MOST_WORKERS = 16
 
@@ -244,7 +245,8 @@ def _check_shapes(decoded: Decoded, is_new: bool) -> None:
         max(decoded.sizes, key=_aspect),
         (decoded.frames.tiling and decoded.frames.tiling.frame_size) or decoded.frames.size,
     )
-    if is_new and _aspect(wide) > _OTHER_SHAPE * _aspect(narrow):
+    both_ways = min(_aspect(wide), 1 / _aspect(narrow)) >= _ORIENTED
+    if is_new and (both_ways or _aspect(wide) > _OTHER_SHAPE * _aspect(narrow)):
         raise InputError(
             f"The frames differ in shape, from {narrow} to {wide}, as portrait and landscape do. One "
             f"network would see them all stretched to {working}. Make a run for each shape, or pass --tile "

@@ -84,9 +84,10 @@ def test_more_than_a_few_unreadable_files_are_refused(run_plus, tmp_path, count,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_mix_of_portrait_and_landscape_is_refused(run_plus, tmp_path):
-    write_frames(tmp_path / "mine", [(48, 32), (48, 32), (32, 48)] * 4)
-    with pytest.raises(InputError, match=r"from 32x48 to 48x32.*a run for each shape"):
+@pytest.mark.parametrize("long", [48, 40])
+def test_a_mix_of_portrait_and_landscape_is_refused(run_plus, tmp_path, long):
+    write_frames(tmp_path / "mine", [(long, 32), (long, 32), (32, long)] * 4)
+    with pytest.raises(InputError, match=rf"from 32x{long} to {long}x32.*a run for each shape"):
         run_plus(images=tmp_path / "mine")
     assert not (tmp_path / "run").exists()
 

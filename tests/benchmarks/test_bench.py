@@ -367,7 +367,7 @@ def test_a_bare_file_is_scored_from_its_own_metadata_with_no_torch(run, city, cw
     options = ["--city", "other", "--data", city.parent, "--backend", "onnxruntime", "--device", "cpu"]
     subprocess.run([sys.executable, "-c", code, "bench", "my model.onnx", *options], check=True)
     (row,) = json.loads(Path("bench/my model.onnx/other/report.json").read_text())["rows"]
-    assert (row["file"], row["model"], round(row["miou"], 1)) == ("my model.onnx", "adapted", 37.8)
+    assert (row["file"], row["model"], round(row["miou"], 1)) == ("my model.onnx", "source", 37.8)
     assert row["peak_memory_bytes"] > row["file_bytes"]
 
 

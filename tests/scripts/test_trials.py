@@ -24,6 +24,7 @@ def test_stopped_trials_continue_and_their_masks_give_the_runs_own_signs(tmp_pat
     tiny.write_city(tmp_path / "data", "tinytown")
     (tmp_path / "data/classes.csv").write_text(tiny.CLASSES)
     changes = {"reference": str(tiny.write_reference(tmp_path / "reference")), "checks": 2}
+    changes |= {"batch_norm": "set", "bn_amount": 0.5}
     first = Trial("Tiny", Target("tinytown", size=Size(64, 48)), "first", steps=2, changes=changes)
     places = tmp_path, work, path = tmp_path, tmp_path / "work", tmp_path / "results.json"
 

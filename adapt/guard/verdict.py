@@ -102,7 +102,7 @@ def decide(case: Case) -> Verdict:
         return _by_labels(case, case.labels, rated, verdict)
     if case.labels:
         why = (
-            "training stopped early"
+            "the run has no score from before it learnt the held-out frames"
             if case.labels.held_out
             else f"{case.baseline} has learnt every labelled frame"
         )

@@ -155,11 +155,11 @@ def test_the_page_gives_the_verdict_and_every_class_and_keeps_names_as_text(repo
     assert page.inner_text("h1") == f"The adapted model is better in {CITY}"
     # 312 dim pixels are road, beside 768 that are plainly road and 768 that are dark.
     assert cells(page, "#classes tbody tr") == [
-        [NAMES[0], "46.9%", "71.1", "100.0", "+28.9"],
-        [NAMES[1], "33.3%", "71.1", "100.0", "+28.9"],
-        [NAMES[2], "19.8%", "100.0", "100.0", "+0.0"],
-        [NAMES[3], "0.0%", "-", "-", "-"],
-        ["Mean", "80.7", "100.0", "+19.3"],
+        [NAMES[0], "46.9%", "71.1", "100.0", "+28.9", "83.1 → 100.0"],
+        [NAMES[1], "33.3%", "71.1", "100.0", "+28.9", "83.1 → 100.0"],
+        [NAMES[2], "19.8%", "100.0", "100.0", "+0.0", "100.0 → 100.0"],
+        [NAMES[3], "0.0%", "-", "-", "-", "- → -"],
+        ["Mean", "80.7", "100.0", "+19.3", "88.7 → 100.0"],
     ]
     verdict = page.inner_text("#verdict")
     assert f"{gain.low:+.1f} to {gain.high:+.1f}, which excludes zero" in verdict
@@ -281,7 +281,14 @@ def test_a_mapping_joins_classes_in_the_table_the_matrix_and_the_pictures(run, t
     theirs = write_classes(tmp_path / "theirs.csv", "abc", [(1, 2, 3), (4, 5, 6), (7, 8, 9)])
     report = bench(run, city="single", mapping=tmp_path / "map.csv", label_classes=theirs)
     page = visit(report.page("single"))
-    assert cells(page, "#classes tbody tr")[0] == ["a + c", "100.0%", "75.0", "100.0", "+25.0"]
+    assert cells(page, "#classes tbody tr")[0] == [
+        "a + c",
+        "100.0%",
+        "75.0",
+        "100.0",
+        "+25.0",
+        "85.7 → 100.0",
+    ]
     assert cells(page, ".matrix tr")[:2] == [["a + c", "any other"], ["a + c", "75", "25"]]
     assert "75.0 → 100.0" in page.inner_text("figcaption")
     _, truth, source, _ = pictures(page)

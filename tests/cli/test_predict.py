@@ -60,6 +60,8 @@ def test_ctrl_c_ends_a_silent_stream_at_once_with_whole_files_and_no_password():
     with serving(Stream(transport_stream(FRAMES), then="stall")) as server:
         url = f"http://me:hunter2@{server.host}/hunter2?token=hunter2"
         code = "import av, sys; av.logging.restore_default_callback(); av.logging.set_libav_level(48)\n"
+        # A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+        code += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         code += "from urma.cli import main; sys.exit(main())"
         arguments = "predict", "model.onnx", url, "--out", "out", "--write", "index", "--write", "overlay"
         with subprocess.Popen(

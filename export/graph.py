@@ -1,11 +1,7 @@
 """From a torch model to one fp32 ONNX graph that takes frames and gives labels."""
 
 import ast
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -13,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from urma.adapt.models.model import Model
+from urma.adapt.models.tracing import quiet
 from urma.data.images import Size
 from urma.data.pixels import BYTES
 from urma.errors import InputError
@@ -167,16 +164,3 @@ def _drop_provenance(model: ir.Model) -> None:
         for part in parts:
             part.metadata_props.clear()
             part.doc_string = None
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """The exporter logs, warns and prints whole graphs, none of which a user can act on."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)

@@ -36,7 +36,7 @@ def check_exportable(
     with without_collection():
         from urma.adapt.models.dry_run import fit
         from urma.adapt.models.model import Model, load_model
-        from urma.export.graph import quiet
+        from urma.adapt.models.tracing import quiet
 
         if isinstance(model_path, Model):  # as `adapt` hands a module to its `preflight`
             return check_model(model_path.clone().cpu(), parsed)

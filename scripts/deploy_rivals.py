@@ -15,9 +15,10 @@ from torch.nn import functional as F
 
 from urma.adapt.models.model import Model
 from urma.adapt.models.outputs import main_output
+from urma.adapt.models.tracing import quiet
 from urma.data.images import RESIZES, Frame, Labels, Size
 from urma.errors import UnavailableError
-from urma.export.graph import IR_VERSION, OPSET, quiet
+from urma.export.graph import IR_VERSION, OPSET
 from urma.export.int8.quantisation import CPU, to_int8
 from urma.export.ranges import Calibration
 from urma.runtime import Segmenter

@@ -27,12 +27,11 @@ from urma.adapt.models.sources import is_hub_name
 from urma.adapt.preprocessing.candidates import SOLVED
 from urma.adapt.preprocessing.ranking import Ranked, Trial, preprocessed, rank
 from urma.adapt.preprocessing.sheet import contact_sheet
-from urma.data.folders import find_footage, is_video
+from urma.data.folders import find_footage, is_video, spread
 from urma.data.images import Size, SizeLike, is_large, parse_size, write_image
 from urma.data.orientation import upright_size
 from urma.data.pieces import frame_pieces
 from urma.data.pixels import PixelFormat
-from urma.data.spot_checks import spread
 from urma.data.tiff import read_tiff
 from urma.data.tiles import window_at
 from urma.data.video import describe_video

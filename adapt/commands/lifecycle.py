@@ -21,8 +21,8 @@ from urma.adapt.models.model import Model, keep_model
 from urma.adapt.state.active_run import ActiveRun, opening
 from urma.adapt.state.metrics_log import check_tensorboard
 from urma.adapt.state.resume import check_inputs, finished, is_done, list_files, nothing_to_resume
+from urma.data.folders import spread
 from urma.data.images import write_frame
-from urma.data.spot_checks import spread
 from urma.errors import UrmaError, UsageError
 from urma.runs.folder import Run
 from urma.runs.lineage import keep_first_source

@@ -29,10 +29,10 @@ from urma.adapt.teachers.cleaning import Cleaner
 from urma.adapt.teachers.labelling import label_frames, no_labels
 from urma.adapt.teachers.true_labels import mixed_in
 from urma.adapt.training.fit import Round
+from urma.data.folders import spread
 from urma.data.images import Labels, write_image
 from urma.data.labels import paint
 from urma.data.pixels import rgb_view
-from urma.data.spot_checks import spread
 from urma.system.files import write_bytes
 from urma.system.prefetch import prefetch
 

@@ -12,7 +12,7 @@ from urma.adapt.inference.predictor import Predictor
 from urma.adapt.inference.reference import Features
 from urma.adapt.settings import Labelling
 from urma.adapt.state.cache import Cache
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 
 
 def move_statistics(

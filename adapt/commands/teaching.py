@@ -16,6 +16,7 @@ from urma.adapt.commands.options import Options
 from urma.adapt.commands.plan import Plan, Teaching, compute_for
 from urma.adapt.compute import distributed
 from urma.adapt.compute.devices import Compute
+from urma.adapt.data.files import one_or_list
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.labelled import Labelled
 from urma.adapt.data.validation import find_validation, without_learnt
@@ -163,10 +164,9 @@ def _record(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, o
 
 
 def _places(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, object]:
-    labels = [located(each) for each in several(options.labels)]
     return {
         **inputs.files.places(),
-        "labels": labels[0] if len(labels) == 1 else labels or None,
+        "labels": one_or_list(map(located, several(options.labels))),
         "validation": located(options.validation),
         "reference": teaching.reference.source if teaching.reference else "none",
     }

@@ -24,7 +24,7 @@ from urma.adapt.teachers.model import ModelTeacher
 from urma.adapt.teachers.true_labels import mixed_in
 from urma.adapt.training.fit import Round, Training, fit
 from urma.adapt.training.student import Student
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 
 
 @dataclass(frozen=True)

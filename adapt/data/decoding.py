@@ -16,12 +16,11 @@ import torch
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.data.store import TensorStore
 from urma.adapt.data.tiles import Cutter
-from urma.data.folders import is_video
+from urma.data.folders import is_video, spread
 from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import Frame, Size, is_large, read_frame, resize_frame
 from urma.data.orientation import upright_size
 from urma.data.pixels import RGB8, PixelFormat, ReadingError
-from urma.data.spot_checks import spread
 from urma.data.tiff import read_tiff
 from urma.data.tiles import Tiling
 from urma.data.video import DEFAULT_RATE, Video, describe_streams, read_video

@@ -37,8 +37,8 @@ class FrameFiles:
     def places(self) -> dict[str, Any]:
         return {
             "data": located(self.data),
-            "images": _recorded(map(located, self.images)),
-            "city": _recorded(city.name for city in self.cities),
+            "images": one_or_list(map(located, self.images)),
+            "city": one_or_list(city.name for city in self.cities),
         }
 
 
@@ -79,7 +79,7 @@ def _joined(groups: Iterable[list[Path]]) -> list[Path]:
     return paths
 
 
-def _recorded(values: Iterable[T]) -> T | list[T] | None:
+def one_or_list(values: Iterable[T]) -> T | list[T] | None:
     """One as itself, as every release has recorded it, and several as a list."""
     found = list(values)
     return found[0] if len(found) == 1 else found or None

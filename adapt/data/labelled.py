@@ -12,6 +12,7 @@ import torch
 from urma.adapt.data.copies import are_copies, thumbnail, thumbnails
 from urma.adapt.data.frames import FrameStore
 from urma.data.classes import IGNORE
+from urma.data.folders import spread
 from urma.data.images import (
     Frame,
     Labels,
@@ -23,7 +24,6 @@ from urma.data.images import (
     write_frame,
     write_image,
 )
-from urma.data.spot_checks import spread
 from urma.data.tiles import cut, windows
 from urma.errors import InputError
 from urma.system.files import check_format, read_json, write_json

@@ -23,8 +23,8 @@ from urma.adapt.models.model import Model, resized
 from urma.adapt.state.cache import Cache
 from urma.adapt.teachers import Teacher
 from urma.data.datasets import Pair
+from urma.data.folders import spread
 from urma.data.images import Frame, Labels, Size
-from urma.data.spot_checks import spread
 from urma.metrics import scores
 from urma.system.prefetch import prefetch
 

@@ -6,7 +6,7 @@ import torch
 
 from urma.adapt.data.copies import are_copies, thumbnails
 from urma.adapt.data.frames import FrameStore
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 
 MOST_HELD_OUT = 24
 FEWEST_JUDGED = 12

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from urma.adapt.data.frames import FrameStore
 from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import norms
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 from urma.system.progress import track
 
 FRAMES, _BATCH = 32, 4

@@ -5,7 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 import torch
@@ -35,7 +35,7 @@ def traced(network: nn.Module, output: Key | None, fed: Tensor) -> bytes:
     """
     scores, name = _Scores(network, output).eval(), type(network).__name__
     free = dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
-    with _quiet(), torch.no_grad():
+    with quiet(), torch.no_grad():
         with suppress(Exception):
             program = torch.export.export(
                 scores, (fed,), dynamic_shapes=(free,), prefer_deferred_runtime_asserts_over_guards=True
@@ -68,11 +68,12 @@ def _saved(program: torch.export.ExportedProgram, name: str) -> bytes:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
+    """The exporter logs, warns and prints whole graphs, none of which a user can act on."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:

@@ -11,10 +11,9 @@ from pathlib import Path
 from urma.adapt.data.files import distinct_names
 from urma.data.arrays import Arrays
 from urma.data.datasets import City
-from urma.data.folders import is_video, subfolder
+from urma.data.folders import is_video, spread, subfolder
 from urma.data.images import Frame, read_frame
 from urma.data.pixels import RGB8, PixelFormat, ReadingError, rgb_view
-from urma.data.spot_checks import spread
 from urma.data.video import describe_video, read_video
 from urma.errors import InputError
 from urma.system.progress import log

@@ -14,10 +14,10 @@ from urma.adapt.picks.candidates import Candidate
 from urma.adapt.picks.folder import earlier_picks
 from urma.adapt.picks.selection import Likeness, Matrix, choose, thumbnail
 from urma.data.annotations.drafts import pixel_hash
+from urma.data.folders import spread
 from urma.data.ignore_mask import IgnoreMask
 from urma.data.images import Frame, Labels, Size, read_frame, read_view
 from urma.data.pixels import RGB8, PixelFormat, rgb_view
-from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.runs.folder import Run
 from urma.system.progress import track

@@ -19,8 +19,8 @@ from urma.adapt.preprocessing import candidates
 from urma.adapt.preprocessing.candidates import Candidate, Colours
 from urma.adapt.preprocessing.onnx_norms import OnnxNorms
 from urma.adapt.preprocessing.statistics import colours_of, mismatches, seen_in_training
+from urma.data.folders import spread
 from urma.data.images import Size, resize_frame
-from urma.data.spot_checks import spread
 from urma.errors import InputError
 from urma.system.progress import track
 

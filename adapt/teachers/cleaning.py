@@ -16,7 +16,7 @@ from urma.adapt.teachers import Teacher, thin_classes
 from urma.adapt.teachers.edges import EdgeTeacher
 from urma.adapt.teachers.model import ModelTeacher
 from urma.adapt.teachers.probe import FITTING_FRAMES, ProbeTeacher, fit_probe
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 from urma.system.progress import log
 
 

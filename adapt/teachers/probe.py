@@ -16,7 +16,7 @@ from urma.adapt.state.cache import Cache
 from urma.adapt.teachers import Teacher
 from urma.adapt.teachers.labelled_probe import fit_to_labels
 from urma.adapt.teachers.linear_probe import fit_twice, fuse
-from urma.data.spot_checks import spread
+from urma.data.folders import spread
 from urma.system.progress import track
 
 FITTING_FRAMES = 96

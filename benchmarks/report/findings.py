@@ -14,9 +14,9 @@ from urma.benchmarks.measure import Segment
 from urma.benchmarks.scoring import Scores, Survey
 from urma.benchmarks.splits import Split
 from urma.data.classes import Classes, Colour
+from urma.data.folders import spread
 from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels
 from urma.data.pixels import rgb_view
-from urma.data.spot_checks import spread
 from urma.metrics.mapping import ClassMapping
 from urma.metrics.scores import Confusion
 

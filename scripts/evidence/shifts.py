@@ -8,8 +8,8 @@ from PIL import Image, ImageFilter
 
 from urma.data.classes import IGNORE, Classes
 from urma.data.datasets import City
+from urma.data.folders import spread
 from urma.data.images import Frame, Labels, Size, read_frame, resize_frame, resize_labels, write_image
-from urma.data.spot_checks import spread
 
 TRAINING_FRAMES, TEST_FRAMES = 50, 34
 _ZOOM = 1.7

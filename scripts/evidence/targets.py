@@ -18,8 +18,8 @@ from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import Model
 from urma.data.classes import Classes, load_classes
 from urma.data.datasets import Pair, find_city
+from urma.data.folders import spread
 from urma.data.images import Frame, Labels, Size, write_image
-from urma.data.spot_checks import spread
 from urma.metrics.mapping import read_mapping
 from urma.metrics.scores import confusion
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urma.data import cityscapes
 from urma.data.annotations.matching import AnnotatedPair
 from urma.data.classes import IGNORE, MAX_CLASSES, Classes
-from urma.data.folders import spread as spread
+from urma.data.folders import spread
 from urma.data.images import Labels, Size, is_large, open_image, read_values
 from urma.data.label_files import Stored, packed, read_stored, tally, unpacked
 from urma.data.orientation import UPRIGHT, upright_size

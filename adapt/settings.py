@@ -20,6 +20,7 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 MAX_STEPS = 10_000_000
 DINOV2 = "facebook/dinov2-small"
 _FEWEST_FRAMES = 32
+_THRESHOLDS = "share", "max_threshold", "relabel"
 _SHARE_GROWTH, _MOST_SHARE = 0.05, 0.5  # of each class that is labelled, from round to round
 
 
@@ -109,10 +110,18 @@ class Labelling(Group):
         0, "Steps that fine-tune DINOv2 on those labels, to label better still.", 0, MAX_STEPS
     )
     edge_passes: int = _setting(0, "Passes that draw the labels towards the frame's edges.", 0, 100)
+    sharpness: float = _setting(
+        0.0, "Learn the two likeliest classes, with probabilities to this power. 0 uses thresholds.", 0, 10
+    )
     share: float = _setting(0.2, "The share of each class that the first round labels.", 0.01, 1)
     max_threshold: float = _setting(1.0, "A pixel this confident is always labelled.", 0, 1)
     relabel: bool = _setting(True, "Label by probability ÷ threshold, which favours unsure classes.")
-    soft: bool = False  # whether a target is the two likeliest classes, with no threshold
+    imitates: bool = False  # whether the student is to copy its teacher, doubts and all
+
+    @property
+    def soft(self) -> bool:
+        """Whether a target is the two likeliest classes, with no threshold."""
+        return self.imitates or self.sharpness > 0
 
     def share_in(self, round_: int) -> float:
         return min(self.share + round_ * _SHARE_GROWTH, max(self.share, _MOST_SHARE))
@@ -194,8 +203,10 @@ class Settings:
         return {each.name: getattr(group, each.name) for group in groups for each in group.settings()}
 
     def changed(self, changes: Mapping[str, object]) -> "Settings":
-        """With each of these flat settings that is not None."""
+        """With each of these flat settings that is not None. One for the thresholds turns those on."""
         known = self.flat()
+        if any(changes.get(name) is not None for name in _THRESHOLDS):
+            known["sharpness"] = 0.0
         for name, value in changes.items():
             if name not in known:
                 raise UsageError(f"Unknown setting '{name}'. {suggestion(name, list(known))}")
@@ -238,6 +249,7 @@ class SettingChanges(TypedDict, total=False):
     reference: StrPath | None
     tune_steps: int | None
     edge_passes: int | None
+    sharpness: float | None
     share: float | None
     max_threshold: float | None
     relabel: bool | None
@@ -272,8 +284,8 @@ METHODS = {
     "urma-plus": Settings(
         Length(epochs=10.0, min_steps=500, most_steps=8000, crops_per_frame=16),
         Cropping(batch=4, crop=0.28, min_scale=0.75, max_scale=1.33, colour=0.4, rare=0.3, paste=0.3),
-        Labelling(batch_norm="choose", reference=DINOV2, edge_passes=3, share=0.9, max_threshold=0.9,
-                  relabel=False),
+        Labelling(batch_norm="choose", reference=DINOV2, edge_passes=3, sharpness=2.0, share=0.9,
+                  max_threshold=0.9, relabel=False),
         Averaging(average=0.1, anchor=20.0),
         Loss(dice_weight=1.0, entropy_weight=0.0),
         Optimisation("adamw", lr=4e-4, schedule="decay", frozen=0.015, head_rate=1.0, weight_decay=0.01),
@@ -314,7 +326,7 @@ TUNING = replace(
     DISTILLING,
     length=Length(epochs=8.0, min_steps=400, most_steps=4000, crops_per_frame=8),
     cropping=replace(DISTILLING.cropping, batch=8),
-    labelling=replace(DISTILLING.labelling, soft=True),
+    labelling=replace(DISTILLING.labelling, imitates=True),
     loss=replace(DISTILLING.loss, loss_stride=2),
     optimisation=Optimisation("adamw", lr=5e-5, schedule="decay", head_rate=20.0, weight_decay=0.01),
 )

@@ -17,7 +17,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from scripts.blocks import refresh
-from scripts.evidence.targets import NETWORKS, Target, TargetFiles
+from scripts.evidence.targets import NETWORKS, Target, TargetFiles, mean_of
 from urma.adapt import adapt, train
 from urma.adapt.models.model import load_model
 from urma.benchmarks.markdown import markdown
@@ -87,21 +87,17 @@ def run_trial(trial: Trial, adapted: Run, files: TargetFiles, steps: int | None)
     minutes = (time.process_time() - start) / 60
     device = run.record["compute"]["device"]
     iou = files.score(load_model(run).to(device))
-    first = None if trial.way in (FRESH, TUNED) else _mean(files.score(load_model(adapted).to(device)))
+    first = None if trial.way in (FRESH, TUNED) else mean_of(files.score(load_model(adapted).to(device)))
     shutil.rmtree(work, ignore_errors=True)
     verdict = run.record["verdict"] or {}
     return {
-        "miou": _mean(iou),
+        "miou": mean_of(iou),
         "run_miou": first,
         "iou": iou,
         "processor_minutes": minutes,
         **{name: run.record[name] for name in ("steps", "compute")},
         **{name: verdict.get(name) for name in ("outcome", "measured")},
     }
-
-
-def _mean(iou: dict[str, float | None]) -> float:
-    return fmean(score for score in iou.values() if score is not None)
 
 
 def table(results: dict[str, Result]) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
+from support import tiny
 from support.runs import changed
 from support.stored import assert_same, distance, resume
 from urma.adapt import adapt, train
@@ -19,6 +20,7 @@ from urma.adapt.models.model import load_model
 from urma.adapt.settings import METHODS
 from urma.adapt.state.cache import read_saved, write_saved
 from urma.adapt.state.resume import model_hashes
+from urma.adapt.training.student import Student
 from urma.runs.folder import read_run
 
 INPUTS = {"data": "data", "city": "tinytown", "reference": "reference"}
@@ -86,3 +88,17 @@ def test_a_model_files_hash_outlasts_a_renamed_class_and_a_new_field():
 def test_a_training_ends_near_its_twin():
     run = resume(train, data="data", city="labelled", out="train-stopped")
     assert distance(run.source_weights, "trained/source.safetensors", "model/tiny.safetensors") < 0.5
+
+
+def test_a_training_that_began_with_all_of_a_set_with_no_splits_goes_on_with_all(monkeypatch):
+    city = tiny.write_city(Path("made"), "town", train=20, test=0)
+    for kind in "images", "labels":
+        shutil.copytree(city / kind / "train", Path("set", kind))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("urma.data.cities.FEWEST", 100)
+        earlier.setattr("urma.adapt.state.active_run.RESUME_FORMAT", 1)
+        earlier.setattr(Student, "step", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(model="model/model.toml", data="set", city="set", steps=2, batch=2, out="run")
+    record = train(out="run", resume=True).record
+    assert (record["finished"], record["frames"]) == (True, 20)

@@ -190,10 +190,10 @@ def _settings(options: Options, student: str, cleans: bool) -> Settings:
             is_smaller = (options.settings.get("reference") or reference) != dinov2.PUBLISHED[student]
             settings = TUNING.changed({"tune_steps": changes.get("tune_steps") if is_smaller else None})
         settings = settings.changed(
-            {"reference": reference if cleans else "none", "judge": "reference" if replaces else None}
-        )
+            {"reference": reference} if cleans else {"reference": "none", "sharpness": 1.0}
+        ).changed({"judge": "reference" if replaces else None})
     settings = settings.changed(options.settings)
-    return replace(settings, labelling=replace(settings.labelling, soft=not replaces))
+    return replace(settings, labelling=replace(settings.labelling, imitates=not replaces))
 
 
 def _cleans(options: Options, teacher: Model) -> bool:

@@ -45,7 +45,7 @@ def find_labels(options: Options, inputs: Inputs) -> tuple[Labelled | None, str 
     if options.resumed and kept and "labels" not in options.given:
         return Labelled(kept), options.resumed.record["hashes"]["labels"]
     runs = lineage(options.model)
-    given = _read_all(list(map(Path, several(options.labels))), options.label_format or "auto", inputs, runs)
+    given = _read_all(list(map(Path, several(options.labels))), options.mask_format, inputs, runs)
     given += [_of_pairs(pairs, inputs)] if (pairs := options.in_memory.labels) is not None else []
     examples, every = kept or _merged(given, runs, inputs), [each for one in given for each in one]
     return Labelled(examples) if examples else None, digest_of(every) if every else None

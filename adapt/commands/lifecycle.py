@@ -19,6 +19,7 @@ from urma.adapt.models.checkpoints import write_weights
 from urma.adapt.models.kept_modules import check_kept
 from urma.adapt.models.model import Model, keep_model
 from urma.adapt.state.active_run import ActiveRun, opening
+from urma.adapt.state.cache import on_host
 from urma.adapt.state.metrics_log import check_tensorboard
 from urma.adapt.state.resume import check_inputs, finished, is_done, list_files, nothing_to_resume
 from urma.data.folders import spread
@@ -93,9 +94,7 @@ def _keep_inputs(plan: Plan, run: Run, active: ActiveRun) -> None:
     digest = distributed.from_leader(lambda: _keep_files(plan, run))
     if run.product != "adapted":
         model = plan.student.model
-        model.load_state_dict(
-            active.cache.once("start", lambda: {key: each.cpu() for key, each in model.state_dict().items()})
-        )
+        model.load_state_dict(active.cache.once("start", lambda: on_host(model)))
     if digest:  # it marks the copies as whole
         active.record(hashes=run.record["hashes"] | {"weights": digest})
 

@@ -76,6 +76,15 @@ class Options:
     def has_labels(self) -> bool:
         return bool(self.labels) or self.in_memory.labels is not None
 
+    @property
+    def parts(self) -> int:
+        """Into which each batch is split."""
+        return 1 if self.accumulate is None else self.accumulate
+
+    @property
+    def mask_format(self) -> str:
+        return self.label_format or "auto"
+
     def inputs(self) -> dict[str, Any]:
         return {name: value for name in _INPUTS if (value := getattr(self, name)) is not None}
 

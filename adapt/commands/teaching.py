@@ -76,7 +76,7 @@ def taught_plan(
 ) -> Plan:
     """`labels` come with their hash."""
     (labelled, labels_hash), (model, frames, settings, _) = labels, learner
-    device, accumulate = frames.compute.device, 1 if options.accumulate is None else options.accumulate
+    device, accumulate = frames.compute.device, options.parts
     part, validation = least_part(settings.cropping.batch, accumulate), _validation(options, inputs)
     compute = compute_for(options, model, frames.size, device, settings.optimisation.precision)
     trains_norms = settings.labelling.batch_norm == "train" or (settings.loss.decoders and norms(model.head))
@@ -141,7 +141,7 @@ def _baseline(options: Options, model: Model) -> str:
 def _validation(options: Options, inputs: Inputs) -> list[Pair]:
     if options.validation is None:
         return []
-    files, mask, label_format = inputs.files, inputs.frames.mask, options.label_format or "auto"
+    files, mask, label_format = inputs.files, inputs.frames.mask, options.mask_format
     folder, classes, earlier = Path(options.validation), inputs.model.classes, lineage(options.model)
     found = find_validation(folder, classes, label_format, files.cities, mask, files.paths, earlier)
     return [
@@ -155,9 +155,9 @@ def _record(options: Options, inputs: Inputs, teaching: Teaching) -> dict[str, o
         "frames": inputs.decoded.frame_count,
         "camera_size": str(max(inputs.decoded.sizes, key=math.prod)),
         "most_frames": inputs.most,
-        "skipped_frames": [*map(str, inputs.decoded.skipped), *inputs.decoded.odd],
+        "skipped_frames": inputs.decoded.left_out,
         "minutes": options.minutes,
-        "label_format": options.label_format or "auto",
+        "label_format": options.mask_format,
         "preprocessing_doubt": teaching.doubt,
         **({"labelled_frames": teaching.labelled.names} if teaching.labelled else {}),
     }

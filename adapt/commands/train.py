@@ -79,14 +79,12 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
     settings = SourceTraining(
         **{each.name: (then | given).get(each.name, each.default) for each in fields(SourceTraining)}
     )
-    accumulate, label_format = (
-        1 if options.accumulate is None else options.accumulate,
-        options.label_format or "auto",
-    )
+    accumulate, label_format = options.parts, options.mask_format
     part = least_part(settings.batch, accumulate)
     assert options.data is not None
     city = find_city(options.data, str(options.city))
-    pairs = {pair.image: pair for pair in city.labelled("train", label_format).pairs}
+    labelled = city.labelled("train", label_format, holds_out=then.get("holds_out", True))
+    pairs = {pair.image: pair for pair in labelled.pairs}
     torch.manual_seed(options.seed or 0)
     model, hashes = _network(options, settings.arch)
 
@@ -133,7 +131,7 @@ def _plan(options: Options, device: torch.device, started: float) -> Plan:
         | {
             "settings": recorded,
             "frames": decoded.frame_count,
-            "skipped_frames": list(map(str, decoded.skipped)),
+            "skipped_frames": decoded.left_out,
         },
         places={"data": located(options.data), "city": city.name},
         hashes={"frames": decoded.digest, "labels": sha256(*label_files), **hashes},

@@ -16,7 +16,7 @@ from urma.adapt.models.model import Model, pick_crop
 from urma.adapt.models.students import dinov2_student
 from urma.adapt.settings import TUNING
 from urma.adapt.state.active_run import ActiveRun
-from urma.adapt.state.cache import Cache
+from urma.adapt.state.cache import Cache, on_host
 from urma.adapt.state.checkpointing import state_file
 from urma.adapt.teachers import Teacher
 from urma.adapt.teachers.labelling import label_frames
@@ -43,8 +43,8 @@ class Tuning:
         backbone = load_dinov2(teaching.reference.folder)  # the reference's own may be rounded to bf16
         torch.manual_seed(self.plan.options.seed or 0)
         model = compute.place(dinov2_student(teaching.model.model, teaching.frames.size, backbone))
-        weights = {} if self.cache.has("tuned") else self._fit(model, teacher, teaching.frames).state_dict()
-        model.load_state_dict(self.cache.once("tuned", lambda: {key: weights[key].cpu() for key in weights}))
+        tuned = model if self.cache.has("tuned") else self._fit(model, teacher, teaching.frames)
+        model.load_state_dict(self.cache.once("tuned", lambda: on_host(tuned)))
         distributed.from_leader(
             lambda: state_file(self.active.checkpointer.run, self._name).unlink(missing_ok=True)
         )

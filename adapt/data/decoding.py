@@ -48,6 +48,10 @@ class Decoded(NamedTuple):
     digest: str  # of the readable files, and of how videos were sampled
     sizes: list[Size]  # each once, the commonest first
 
+    @property
+    def left_out(self) -> list[str]:
+        return [*map(str, self.skipped), *self.odd]
+
 
 class _Frame(NamedTuple):
     name: str

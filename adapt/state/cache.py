@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from urma.adapt.compute import distributed
@@ -71,9 +71,9 @@ class Cache:
             return tree_map(lambda *parts: torch.stack(parts), *rows)
         result = work(batch)
         if self.folder:
-            on_host = tree_map(Tensor.cpu, result)
+            copies = tree_map(Tensor.cpu, result)
             for at, number in enumerate(batch):
-                self._write(number, tree_map(lambda values, at=at: values[at].clone(), on_host))
+                self._write(number, tree_map(lambda values, at=at: values[at].clone(), copies))
         return result
 
     def _read(self, name: object) -> Any:
@@ -89,6 +89,11 @@ class Cache:
             with replacing(self.folder / f"{name}.pt") as draft:
                 draft.write_bytes(_serialised(value))
         return value
+
+
+def on_host(module: nn.Module) -> dict[str, Tensor]:
+    """Its state, as a cache takes it."""
+    return {key: values.cpu() for key, values in module.state_dict().items()}
 
 
 def _tracked(batches: Sequence[Batch], title: str) -> Iterator[Batch]:

@@ -38,8 +38,8 @@ class Cleaner:
     ) -> Teacher:
         """The probe learns from the `examples` too. `tune` makes what replaces it, from the labels so far."""
         features, settings = self.features, self.settings
-        if not features and (settings.soft or not settings.edge_passes):
-            return ModelTeacher(model, mirror=not settings.soft)
+        if not features and (settings.imitates or not settings.edge_passes):
+            return ModelTeacher(model, mirror=not settings.imitates)
         numbers = spread(self.numbers, FITTING_FRAMES)
         probe = fit_probe(model, features, numbers, examples, cache) if features else []
         trust = self._trust(model, numbers, cache)

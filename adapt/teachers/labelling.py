@@ -40,7 +40,7 @@ def label_frames(
     for batch, found in cache.each(frames.batches(numbers), ranked, "Labelling"):
         ranking = send(found)
         if settings.soft:
-            add(batch, soft_targets(ranking[:, 0], probabilities_of(ranking)))
+            add(batch, soft_targets(ranking[:, 0], probabilities_of(ranking) ** (settings.sharpness or 1)))
             continue
         counts = counts + histogram(ranking, IGNORE, ignore)
         for number, row in zip(batch, ranking, strict=True):

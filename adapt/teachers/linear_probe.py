@@ -13,6 +13,8 @@ PENALTY = 0.5  # on the squared weights
 BALANCE = 0.7  # 0 weighs classes by their size, and 1 alike, which invents classes that are absent
 _MOST_PATCHES = 1500  # of a class
 _SHARPENING = 2.5  # the penalty leaves the probe far less sure than it is right
+_SURER = 0.05  # than the model, in mean confidence, that the probe may be
+_SAMPLE = 20_000  # patches, from which a mean is taken
 _FLOOR = 0.05  # added to each of the model's probabilities
 
 
@@ -27,11 +29,26 @@ def fuse(probabilities: Tensor, scores: Tensor) -> Tensor:
 def fit_twice(features: Tensor, probabilities: Tensor) -> nn.Linear:
     """The mean of two probes. The second fits labels that the first has cleaned, but may have drifted."""
     probe = fit_probe(features, probabilities, _very_few)
-    scores = torch.cat([probe(part.float()) for part in features.split(20_000)])
+    scores = torch.cat([probe(part.float()) for part in features.split(_SAMPLE)])
     later = fit_probe(features, fuse(probabilities, scores))
     for mean, values in zip(probe.parameters(), later.parameters(), strict=True):
         mean.lerp_(values, 0.5)
+    return _calibrated(probe, features, probabilities)
+
+
+def _calibrated(probe: nn.Linear, features: Tensor, probabilities: Tensor) -> nn.Linear:
+    """Scaled down until it is hardly surer than the model. Otherwise it outvotes a model that is modest."""
+    scores, scales = probe(_sample(features)), torch.logspace(-3, 0, 25, 2).tolist()
+    most = probabilities.amax(1).mean() + _SURER
+    allowed = (scale for scale in scales if (scale * _SHARPENING * scores).softmax(1).amax(1).mean() <= most)
+    scale = max(allowed, default=scales[0])
+    for parameter in probe.parameters():
+        parameter.mul_(scale)
     return probe
+
+
+def _sample(features: Tensor) -> Tensor:
+    return features[:: -(-len(features) // _SAMPLE)].float()
 
 
 def _very_few(patches: int) -> float:
@@ -66,7 +83,7 @@ def surest(probabilities: Tensor, count: Callable[[int], float] = _many) -> tupl
 
 def fit_linear(inputs: Tensor, targets: Tensor, features: Tensor, penalty: float) -> nn.Linear:
     """Logistic regression on the inputs, standardised as all the `features` are."""
-    std, mean = torch.std_mean(features[:: -(-len(features) // 20_000)].float(), 0, correction=0)
+    std, mean = torch.std_mean(_sample(features), 0, correction=0)
     std = std.clamp(min=1e-3)
     inputs = (inputs.float() - mean) / std
 

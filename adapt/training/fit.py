@@ -18,7 +18,7 @@ from urma.adapt.guard.checks import Guard
 from urma.adapt.inference.predictor import Predictor
 from urma.adapt.models.model import Model
 from urma.adapt.settings import MAX_STEPS
-from urma.adapt.state.cache import Cache
+from urma.adapt.state.cache import Cache, on_host
 from urma.adapt.state.checkpointing import Checkpointer, State
 from urma.adapt.state.signals import DivergedError
 from urma.adapt.training.ema import ModelEma
@@ -170,7 +170,7 @@ class _Progress:
         def present() -> dict[str, Tensor]:
             if step != self.checkpointer.step:
                 log.warning("This round's teacher is lost, so the weights may differ from an unbroken run's.")
-            return {key: each.cpu() for key, each in then.state_dict().items()}
+            return on_host(then)
 
         then.load_state_dict(cache.once("average", present))
         self._cache_of(number - 1).discard()

@@ -18,7 +18,7 @@ from urma.adapt.settings import DEFAULT_METHOD, METHODS
 from urma.data.images import Size
 from urma.errors import UrmaError
 
-KARLSRUHE, DUSK = Target("karlsruhe"), Target("cambridge-dusk")
+KARLSRUHE, DUSK, NEARBY = Target("karlsruhe"), Target("cambridge-dusk"), Target("nearby")
 ROWS = [
     ("StreetNet", KARLSRUHE),
     ("StreetNet", DUSK),
@@ -28,7 +28,9 @@ ROWS = [
     ("Cell U-Net", Target("blood")),
     ("W-Net", Target("retina")),
     ("Aerial U-Net", Target("dubai")),
+    ("StreetNet", NEARBY),
 ]
+LABELS = {("StreetNet", KARLSRUHE): 20, ("StreetNet", NEARBY): 5}  # how many frames are picked and labelled
 SEEDS, ACCURATE, SHIPPED = (0, 1), "accurate", "dinov2-small"
 _STREETNET, _ESPNET, _CGNET = "StreetNet", "ESPNet", "CGNet"
 _SMALL_DUSK = Target("cambridge-dusk", 14, Size(320, 240), 21)
@@ -53,11 +55,32 @@ def defaults() -> Iterator[Trial]:
     return (Trial(network, target, seed=seed) for seed in SEEDS for network, target in ROWS)
 
 
+def with_labels(name: str, count: int) -> str:
+    return f"{name}, {count} labels"
+
+
+def labelled(run: Trial) -> Iterator[Trial]:
+    if count := LABELS.get((run.network, run.target)):
+        yield replace(run, name=with_labels(run.name, count), after=run, labels=count)
+
+
+def labels() -> Iterator[Trial]:
+    return (trial for each in defaults() for trial in labelled(each))
+
+
 def accurate() -> Iterator[Trial]:
-    """A GPU's default, and the DINOv2 that is distilled from it. Each takes a CPU hours."""
+    """A GPU's default. Each takes a CPU hours."""
     for each in defaults():
-        yield (adapted := replace(each, name=ACCURATE, preset=ACCURATE))
-        yield replace(adapted, name=SHIPPED, after=adapted, student=SHIPPED)
+        yield (run := replace(each, name=ACCURATE, preset=ACCURATE))
+        yield from labelled(run)
+
+
+def shipped() -> Iterator[Trial]:
+    """DINOv2 as the student of each default run."""
+    for each in defaults():
+        yield replace(each, name=SHIPPED, after=each, student=SHIPPED)
+        for run in labelled(each):
+            yield replace(each, name=with_labels(SHIPPED, run.labels), after=run, student=SHIPPED)
 
 
 def baselines() -> Iterator[Trial]:
@@ -103,7 +126,7 @@ def ingredients() -> Iterator[Trial]:
 
 
 PLANS: dict[str, Callable[[], Iterator[Trial]]] = {
-    plan.__name__: plan for plan in (defaults, accurate, guard, ingredients, baselines)
+    plan.__name__: plan for plan in (defaults, labels, shipped, accurate, guard, ingredients, baselines)
 }
 
 

@@ -11,7 +11,7 @@ import click
 
 from scripts.blocks import refresh
 from scripts.evidence.audit import Audit, audit, left_out
-from scripts.evidence.plan import ACCURATE, DUSK, KARLSRUHE, ROWS, SHIPPED, VARIANTS
+from scripts.evidence.plan import ACCURATE, DUSK, KARLSRUHE, LABELS, ROWS, SHIPPED, VARIANTS, with_labels
 from scripts.evidence.targets import Target
 from urma.adapt.settings import DEFAULT_METHOD, METHODS
 from urma.benchmarks.markdown import markdown
@@ -19,6 +19,8 @@ from urma.benchmarks.studies.trials import Result, read_results
 from urma.system.files import write_bytes
 
 Table = list[list[str]]
+
+_COLUMNS, _NOT_RUN = (DEFAULT_METHOD, ACCURATE, SHIPPED), "–"
 
 
 def miou(result: Result) -> float:
@@ -37,7 +39,7 @@ def _of(results: Sequence[Result], network: str, target: Target, name: str) -> l
 
 
 def _mean(found: Sequence[Result]) -> str:
-    return f"{statistics.fmean(map(miou, found)):.1f}" if found else "not run"
+    return f"{statistics.fmean(map(miou, found)):.1f}" if found else _NOT_RUN
 
 
 def headline(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
@@ -52,9 +54,12 @@ def presets(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
     rows = [["Network", "Frames", "Source", "Last release", "`fast`", f"`{ACCURATE}`", f"`{SHIPPED}`"]]
     for network, target in ROWS:
         then = _of(earlier, network, target, DEFAULT_METHOD)
-        now = [_of(results, network, target, name) for name in (DEFAULT_METHOD, ACCURATE, SHIPPED)]
-        sources = [f"{each['checkpoints'][0]['miou']:.1f}" for each in (*now[0], *then)]
-        rows.append([network, str(target), next(iter(sources), "not run"), *map(_mean, (then, *now))])
+        now = [_of(results, network, target, name) for name in _COLUMNS]
+        source = next((f"{each['checkpoints'][0]['miou']:.1f}" for each in (*now[0], *then)), _NOT_RUN)
+        rows.append([network, str(target), source, *map(_mean, (then, *now))])
+        if count := LABELS.get((network, target)):
+            now = [_of(results, network, target, with_labels(name, count)) for name in _COLUMNS]
+            rows.append([network, f"{target}, {count} picked labels", source, _NOT_RUN, *map(_mean, now)])
     return rows
 
 

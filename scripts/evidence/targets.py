@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -96,6 +97,12 @@ class TargetFiles:
         read = (pair.read(self.classes) for pair in spread(pairs, self.target.scored or len(pairs)))
         return [(frame, truth.labels) for frame, truth in read]
 
+    def answer(self, stem: str) -> Path:
+        """The true labels of a frame that is adapted to. They stand in for a person's."""
+        if self.target.city == "nearby":
+            return self.data / "cambridge/labels/test" / f"{stem}.png"
+        return self.data.parent / "answers" / self.target.city / f"{stem}.png"
+
     def score(self, model: Model) -> dict[str, float | None]:
         """Each class's IoU in fp32, at each label's own size, as urma bench scores."""
         predictor, size = Predictor(model, Compute(model.device)), self.target.working_size
@@ -126,6 +133,10 @@ class TargetFiles:
             if name == "nearby"
             else (city.frames("train"), pairs)
         )
+
+
+def mean_of(iou: dict[str, float | None]) -> float:
+    return fmean(score for score in iou.values() if score is not None)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 from unittest import mock
 
@@ -18,15 +17,17 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from scripts.evidence.sharing import sharing
-from scripts.evidence.targets import NETWORKS, Target, TargetFiles
-from urma.adapt import adapt, distil
+from scripts.evidence.targets import NETWORKS, Target, TargetFiles, mean_of
+from urma.adapt import adapt, distil, pick
 from urma.adapt.guard import checks
 from urma.adapt.guard.choice import Check
 from urma.adapt.models.model import Model, load_model
 from urma.adapt.models.model_file import read_model_file
 from urma.adapt.settings import DEFAULT_METHOD, Settings, settings_for
 from urma.adapt.state.cache import write_saved
-from urma.benchmarks.studies.trials import Result, run_once
+from urma.benchmarks.studies.trials import Result, read_results, run_once
+from urma.runs.folder import Run
+from urma.system.files import write_bytes
 
 SIGNS = "agreement", "stability", "separability", "consistency", "edges"
 
@@ -43,10 +44,16 @@ class Trial:
     preset: str = "fast"
     after: "Trial | None" = None  # whose adapted model is this one's source
     student: str | None = None  # distil that model into this, and do not adapt it
+    labels: int = 0  # how many picked frames that run goes on with, labelled
 
     @property
     def key(self) -> str:
         return re.sub(r"\W+", "-", f"{self.network} {self.target} {self.name} {self.seed}").lower()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        preset = self.preset if self.method == DEFAULT_METHOD else None
+        return {"preset": preset, "seed": self.seed, "steps": self.steps, **self.changes}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,24 +79,20 @@ def run_trials(trials: Iterable[Trial], home: Path, work: Path, path: Path) -> I
 
     for trial in trials:
         source = work / "runs" / trial.after.key if trial.after else home / "models" / NETWORKS[trial.network]
-        if trial.after and not record_path(work, trial.after.key).exists():
+        if trial.after and trial.after.key not in read_results(path):
             continue
         about = {"network": trial.network, "target": str(trial.target), "name": trial.name}
         about |= {"method": trial.method, "seed": trial.seed, "settings": trial.settings}  # type: ignore[dict-item]
+        run = _distil if trial.student else _label if trial.labels else _adapt
         with sharing(work):
             result = run_once(
-                path,
-                trial.key,
-                about,
-                partial(
-                    _distil if trial.student else _run, trial, source, files(trial.network, trial.target)
-                ),
+                path, trial.key, about, partial(run, trial, source, files(trial.network, trial.target))
             )
         if result:
             yield trial, result
 
 
-def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
+def _adapt(trial: Trial, source: Path, files: TargetFiles) -> Result:
     seen: dict[str, Any] = {"masks": {}}
     scores, signs, scoring, measure, start = [], [], [], checks.measure, time.process_time()
 
@@ -102,14 +105,13 @@ def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
     def watch(step: int | None, model: Model) -> None:
         began, iou = time.process_time(), files.score(model)
         scoring.append(time.process_time() - began)
-        scores.append({"step": step, "miou": fmean(x for x in iou.values() if x is not None), "iou": iou})
+        scores.append({"step": step, "miou": mean_of(iou), "iou": iou})
 
-    shutil.rmtree(out := files.work / "runs" / trial.key, ignore_errors=True)
+    out = _cleared(files.work / "runs" / trial.key)
     with mock.patch.object(checks, "measure", recording):
         record = adapt(
             source, images=files.images, size=trial.target.working_size, method=trial.method,
-            seed=trial.seed, steps=trial.steps, out=out, watcher=watch,
-            preset=trial.preset if trial.method == DEFAULT_METHOD else None, **trial.changes,
+            out=out, watcher=watch, **trial.options,
         ).record  # fmt: skip
     evidence = record["verdict"]["evidence"]
     write_saved(record_path(files.work, trial.key), seen | {"evidence": evidence})
@@ -127,10 +129,31 @@ def _run(trial: Trial, source: Path, files: TargetFiles) -> Result:
 
 
 def _distil(trial: Trial, source: Path, files: TargetFiles) -> Result:
-    shutil.rmtree(out := files.work / "runs" / trial.key, ignore_errors=True)
-    run = distil(source, student=trial.student, preset=trial.preset, seed=trial.seed, out=out)
-    iou = files.score(load_model(run))
-    return {"compute": run.record["compute"], "miou": fmean(x for x in iou.values() if x is not None)}
+    out = _cleared(files.work / "runs" / trial.key)
+    return _scored(distil(source, student=trial.student, **trial.options, out=out), files)
+
+
+def _label(trial: Trial, source: Path, files: TargetFiles) -> Result:
+    """Only the answers for the frames that `pick` chose are within the run's reach."""
+    folder = _cleared(files.work / "picks" / trial.key)
+    pick(source, count=trial.labels, out=folder / "picked")
+    for frame in (folder / "picked/images").iterdir():
+        write_bytes(folder / "images" / frame.name, frame.read_bytes())
+        write_bytes(folder / "labels" / f"{frame.stem}.png", files.answer(frame.stem).read_bytes())
+    shutil.rmtree(folder / "picked")
+    run = adapt(source, labels=folder, **trial.options, out=_cleared(files.work / "runs" / trial.key))
+    return _scored(run, files) | {"measured": run.record["verdict"].get("measured")}
+
+
+def _scored(run: Run, files: TargetFiles) -> Result:
+    iou = files.score(load_model(run).to(run.record["compute"]["device"]))
+    about = {name: run.record[name] for name in ("steps", "compute", "seconds")}
+    return about | {"outcome": run.record["verdict"]["outcome"], "miou": mean_of(iou), "iou": iou}
+
+
+def _cleared(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
 
 
 def rounded_signs(check: Check) -> dict[str, float]:

@@ -82,13 +82,13 @@ class City:
         folders = folders or self._needed("images", "train")
         return self._own([path for folder in folders for path in all_footage(folder)])
 
-    def labelled(self, split: str, label_format: str = "auto") -> Labelled:
+    def labelled(self, split: str, label_format: str = "auto", holds_out: bool = True) -> Labelled:
         """Of a set with no splits, 'test' is all, and 'train' is all but the frames that are held out."""
         self.require(split)
         found = announced(
             self.matched(split, label_format), self.home("images", split), self.home("labels", split)
         )
-        kept = [pair for pair in found.pairs if not is_held_out(pair.image)]
+        kept = [pair for pair in found.pairs if holds_out and not is_held_out(pair.image)]
         if split != "train" or self.split_name("test") or len(found.pairs) < FEWEST or not kept:
             return found
         log.info(

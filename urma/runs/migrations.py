@@ -30,6 +30,8 @@ def upgraded_record(record: Record) -> Record:
     added: Record = {"retired_settings": retired} if retired else {}
     if record.get("resume_format") == 1 and record.get("labels") and not record.get("finished"):
         added["labels_from_copy"] = True  # its hash is of their pixels, and undrawn ones read otherwise now
+    if record.get("resume_format") == 1 and record.get("command") == "train" and not record.get("finished"):
+        added["holds_out"] = False  # it began with every frame of a set that has no splits
     return record | {"settings": kept} | added
 
 

@@ -1,5 +1,6 @@
 """What cleans the pseudo-labels: the probe, its fusion with the model, and the frame's edges."""
 
+import pytest
 import torch
 from torch.nn import functional as F
 
@@ -41,6 +42,17 @@ def test_a_second_round_learns_from_the_labels_that_the_first_cleaned():
         for probe in (fit_probe(features, opinions, _very_few), fit_twice(features, opinions))
     )
     assert twice < 0.7 * once
+
+
+@pytest.mark.parametrize("sureness", [1, 1.5, 2])
+def test_the_probe_is_hardly_surer_than_a_modest_model(sureness):
+    torch.manual_seed(0)
+    truth = torch.arange(3).repeat(1000)
+    features = 3 * torch.randn(3, 64)[truth] + torch.randn(3000, 64)
+    opinions = (sureness * F.one_hot(truth) + 0.1 * torch.rand(3000, 3)).softmax(1)
+    alone = fuse(torch.full_like(opinions, 1 / 3), fit_twice(features, opinions)(features))
+    assert alone.argmax(1).equal(truth)
+    assert abs(alone.amax(1).mean() - opinions.amax(1).mean()) <= 0.05
 
 
 def test_clutter_that_the_model_half_takes_for_a_rare_class_does_not_become_it():

@@ -98,11 +98,30 @@ def test_histograms_agree_with_sorting_every_confidence(share, sharpness):
     assert (found != expected).mean() < 0.015
 
 
-def test_soft_targets_are_the_two_likeliest_classes_with_no_threshold():
-    labels = label([row((0.6, 0.1, 0.3), (0.02, 0.9, 0.08))], 0.01, soft=True)
+@pytest.mark.parametrize(
+    ("settings", "shares"), [({"imitates": True}, [1 / 3, 0.08 / 0.98]), ({"sharpness": 2.0}, [1 / 5, 0.008])]
+)
+def test_soft_targets_are_the_two_likeliest_classes_with_no_threshold(settings, shares):
+    labels = label([row((0.6, 0.1, 0.3), (0.02, 0.9, 0.08))], 0.01, **settings)
     classes, weights, _ = Targets.unpack(labels.targets.rows.batch([0]))
     assert (classes[0, :, 0].T.tolist(), labels.thresholds) == ([[0, 2], [1, 2]], [])
-    assert weights[0, 1, 0].tolist() == pytest.approx([1 / 3, 0.08 / 0.98], abs=0.01)
+    assert weights[0, 1, 0].tolist() == pytest.approx(shares, abs=0.01)
+
+
+def test_the_default_teaches_a_thin_class_no_more_room_than_the_teacher_gives_it():
+    """Thresholds blank the unsure background around a vessel, and the student fills that with vessel."""
+    across = [0.01] * 20 + [0.2, 0.4, 0.6, 0.7, 0.6, 0.4, 0.2] + [0.01] * 20
+    frames = [row(*((1 - each, each) for each in across))]
+
+    def taught_beside_it(**changes):
+        settings = settings_for("urma-plus", **changes).labelling
+        rest = {"sharpness": settings.sharpness, "relabel": settings.relabel}
+        stored = label(frames, settings.share, settings.max_threshold, **rest).targets.rows.batch([0])
+        classes, weights, _ = Targets.unpack(stored)
+        return float((weights * (classes == 0)).sum(1)[0, 0, 21])
+
+    assert taught_beside_it() > 0.6
+    assert taught_beside_it(share=0.9) == 0
 
 
 def test_targets_have_the_students_size_and_no_prediction_is_held(frames, monkeypatch):

@@ -46,7 +46,7 @@ KINDS = {"blood": "cells", "retina": "retinas", "dubai": "aerial"}  # the others
 class Target:
     """`city` may also be a shift of cambridge, frames that are no streets, or `nearby`.
 
-    That is cambridge's test drive: its first 60 frames are adapted to, and the rest are scored.
+    That is cambridge's test drive, split anew: its first 60 frames are adapted to, and only the rest scored.
     """
 
     city: str
@@ -88,7 +88,7 @@ class TargetFiles:
             elif draft:
                 paths = self._split()[0]
                 for path in spread(paths, count or len(paths)):
-                    (draft / path.name).symlink_to(path.resolve())
+                    shutil.copyfile(path, draft / path.name)
         return folder
 
     @cached_property

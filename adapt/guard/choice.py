@@ -14,15 +14,16 @@ _LEAST_EDGES = 0.75  # of the source model's. A thin class that has swollen into
 
 
 class Margins(NamedTuple):
-    """The first three are shares of a sign, so that they ask the same of a weak model as of a strong one."""
+    """All but `rise` are shares of a sign, so that they ask the same of a weak model as of a strong one."""
 
     discount: float  # training lifts the sign by about this much even where mIoU stays
     better: float
     worse: float
     rise: float = 0  # in consistency, that a trained checkpoint needs too
+    nearer: float = 0  # its teacher. Losing a class to smooth labels lifts the other signs, but not agreement
 
 
-BY_SEPARABILITY = Margins(discount=0.08, better=0.03, worse=0.03, rise=0.03)
+BY_SEPARABILITY = Margins(discount=0.08, better=0.03, worse=0.03, rise=0.03, nearer=0.03)
 BY_STABILITY = Margins(discount=0.15, better=0.1, worse=0.2)
 
 
@@ -68,7 +69,8 @@ class Check(NamedTuple):
         if self.consistency is None or source.consistency is None or not self.step:
             return self.rating > source.rating * (1 + self.margins.better)
         rises = self.consistency >= source.consistency + self.margins.rise
-        return rises and self.sign > source.sign * (1 + self.margins.better)
+        learnt = self.agreement >= source.agreement * (1 + self.margins.nearer)
+        return rises and learnt and self.sign > source.sign * (1 + self.margins.better)
 
     def trails(self, source: "Check") -> bool:
         """With no discount, so that doubt alone makes no model worse."""
@@ -105,7 +107,9 @@ class Evidence(NamedTuple):
 
 
 def choose(checks: Sequence[Check], evidence: Evidence) -> Check:
+    """Of those that beat the source. Agreement counts among them where DINOv2 was a second opinion."""
     source = checks[0]
-    if source.validation is None:
-        checks = [check for check in checks if evidence.suffices and check.beats(source)] or [source]
-    return max(checks, key=lambda check: check.rating)
+    if source.validation is not None:
+        return max(checks, key=lambda check: check.rating)
+    better = [check for check in checks if evidence.suffices and check.beats(source)] or [source]
+    return max(better, key=lambda check: check.rating * (1 if check.consistency is None else check.agreement))

@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 from unittest import mock
 
@@ -18,7 +18,7 @@ NEAR_BEST, BELOW_SOURCE = 1.5, 0.5  # what the choice is held to, in mIoU
 CLEAR_GAIN = 3  # that the verdict must not call worse
 _GRID = [
     Margins(*(percent / 100 for percent in margins))
-    for margins in itertools.product(range(0, 13, 4), range(1, 8, 2), range(1, 8, 2), range(0, 7))
+    for margins in itertools.product(range(0, 13, 4), range(1, 8, 2), range(1, 8, 2), range(7), (0, 3, 6))
 ]
 
 
@@ -55,14 +55,20 @@ def audits(results: Sequence[Result], margins: Margins) -> list[Audit]:
         return [audit(result) for result in results]
 
 
-def fit_margins(results: Sequence[Result]) -> Margins:
-    """The middle of those that do best. A harm counts for four misses, and "cannot tell" for a fifth."""
+def costs_of(results: Sequence[Result]) -> dict[Margins, list[int]]:
+    """Of each run, under all the margins tried. A harm counts for four misses, "cannot tell" for a fifth."""
 
     def cost(each: Audit) -> int:
         return 20 * bool(each.harms) + 5 * bool(each.misses) + (each.on_last == "unclear")
 
-    costs = {margins: sum(map(cost, audits(results, margins))) for margins in _GRID}
-    best = [margins for margins, total in costs.items() if total == min(costs.values())]
+    return {margins: list(map(cost, audits(results, margins))) for margins in _GRID}
+
+
+def fit_margins(costs: dict[Margins, list[int]], without: Collection[int] = ()) -> Margins:
+    """The middle of those that do best, on all runs but those at these places."""
+    totals = {margins: sum(each) - sum(each[at] for at in without) for margins, each in costs.items()}
+    least = min(totals.values())
+    best = [margins for margins, total in totals.items() if total == least]
     middle = [statistics.fmean(values) for values in zip(*best, strict=True)]
     return min(best, key=lambda margins: sum((a - b) ** 2 for a, b in zip(margins, middle, strict=True)))
 
@@ -75,6 +81,7 @@ def kind_of(result: Result) -> str:
 def left_out(results: Sequence[Result]) -> Iterator[tuple[str, list[Audit]]]:
     """Each street network and each kind of image, under the margins that fit the other runs."""
     networks = dict.fromkeys(result["network"] for result in results if kind_of(result) == "streets")
+    costs = costs_of(results)
     for name in *networks, *dict.fromkeys(map(kind_of, results)):
-        own = [result for result in results if name in (result["network"], kind_of(result))]
-        yield name, audits(own, fit_margins([result for result in results if result not in own]))
+        own = [at for at, result in enumerate(results) if name in (result["network"], kind_of(result))]
+        yield name, audits([results[at] for at in own], fit_margins(costs, own))

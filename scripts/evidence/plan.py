@@ -108,6 +108,8 @@ def guard() -> Iterator[Trial]:
     for network, target in *((each, _NEARBY) for each in streets), *others:
         yield Trial(network, target, "bn", "bn")
     yield from (short(network, _SMALL_DUSK, "adapted again", 30, after=first[network]) for network in streets)
+    cells = Trial("Cell U-Net", Target("blood"))  # of the defaults
+    yield short(cells.network, cells.target, "adapted again", 100, after=cells)
     yield short(_STREETNET, _SMALL_DUSK, "rate times 10", 16, lr=4e-3)
     yield short("Cell U-Net", _BLOOD, "rate times 10", 16, lr=4e-3)
     yield short("Cell U-Net", _BLOOD, "bn-amount 0.5", 100, batch_norm="set", bn_amount=0.5)

@@ -7,7 +7,10 @@ import pytest
 
 from support.tiny import write_city, write_model
 
-WRECK = "adapt --model model/model.toml --data data --city tinytown --reference none --steps 6 --lr 30"
+WRECK = (
+    "adapt --model model/model.toml --data data --city tinytown "
+    "--reference none --sharpness 0 --steps 6 --lr 30"
+)
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from scripts.evidence import tables, targets
-from scripts.evidence.audit import audit, fit_margins
+from scripts.evidence.audit import audit, costs_of, fit_margins
 from scripts.evidence.plan import PLANS
 from scripts.evidence.replay import with_signs
 from scripts.evidence.targets import Target
@@ -57,7 +57,8 @@ def test_the_audit_shows_every_kind_of_miss():
 
 
 def test_the_fitted_discount_parts_a_false_lift_from_a_true_one():
-    margins = fit_margins([result((50, 50), (50, 50), (48, 54)), result((50, 50), (50, 50), (55, 58))])
+    runs = [result((50, 50), (50, 50), (48, 54)), result((50, 50), (50, 50), (55, 58))]
+    margins = fit_margins(costs_of(runs))
     assert 54 <= 50 * (1 + margins.better) / (1 - margins.discount) < 58
 
 

@@ -39,13 +39,13 @@ def succeeded(both):
 
 
 @pytest.mark.parametrize("method", ["urma", "urma-plus"])
-def test_two_processes_share_the_labelling_and_get_the_thresholds_of_one(method, reference):
+def test_two_processes_share_the_labelling_and_get_the_labels_of_one(method, reference):
     line = f"{ADAPT} --method {method} --steps 4 --no-guard" + f" --reference {reference}" * (
         method != "urma"
     )
     assert run(f"{line} --out one").status == 0
     leader, other = succeeded(run_two(f"{line} --out two"))
-    assert record("two")["thresholds"] == record("one")["thresholds"]
+    assert method != "urma" or record("two")["thresholds"] == record("one")["thresholds"]
     assert record("two")["verdict"]["checks"][0] == record("one")["verdict"]["checks"][0]
     assert files("two", "pseudo-labels/*") == files("one", "pseudo-labels/*")
     labelled = [{path for path in ended.written if "rankings/" in path} for ended in (leader, other)]

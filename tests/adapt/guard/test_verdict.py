@@ -116,7 +116,20 @@ def test_a_swelling_class_is_named():
 
 def pair(source, trained, step=10):
     """From each one's separability, consistency and edges."""
-    return [Check(at, 50, 50, SHARES, None, *signs) for at, signs in ((None, source), (step, trained))]
+    return [Check(None, 50, 50, SHARES, None, *source), Check(step, 60, 50, SHARES, None, *trained)]
+
+
+def test_smoother_labels_that_are_no_nearer_the_teacher_are_no_gain():
+    source, trained = pair((46, 0.62, 1.5), (50, 0.74, 1.6))
+    assert outcome([source, trained]) == "better"
+    assert outcome([source, trained._replace(agreement=50.5)]) == "unclear"
+
+
+def test_training_that_leaves_the_teacher_does_not_displace_moved_statistics():
+    source, trained = pair((10, 0.4, 1.3), (24, 0.78, 1.4))
+    moved = trained._replace(step=0, separability=20, agreement=75)
+    assert choose([source, moved, trained], EVIDENCE) is moved
+    assert choose([source, moved, trained._replace(agreement=75)], EVIDENCE).step == 10
 
 
 def test_a_trained_checkpoint_must_be_more_consistent_too():

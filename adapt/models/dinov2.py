@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from urma.adapt.compute.attention import attend
 from urma.adapt.models import hub
 from urma.adapt.models.checkpoints import read_weights
 from urma.adapt.models.model_file import ModelFile
@@ -86,7 +87,7 @@ class Block(nn.Module):
             layer(normed).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
-        attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        attended = attend(query, key, value).transpose(1, 2).flatten(2)
         tokens = tokens + self.layer_scale1 * self.mix(attended)
         hidden = self.fc1(self.norm2(tokens))
         if self.gated:

@@ -287,8 +287,8 @@ METHODS = {
         Labelling(batch_norm="choose", reference=DINOV2, edge_passes=3, sharpness=2.0, share=0.9,
                   max_threshold=0.9, relabel=False),
         Averaging(average=0.1, anchor=20.0),
-        Loss(dice_weight=1.0, entropy_weight=0.0),
-        Optimisation("adamw", lr=4e-4, schedule="decay", frozen=0.015, head_rate=1.0, weight_decay=0.01),
+        Loss(dice_weight=1.0, entropy_weight=0.0, loss_stride=3),
+        Optimisation("adamw", lr=4e-4, schedule="decay", head_rate=1.0, weight_decay=0.01),
         Guarding(guard=True, checks=4, judge="reference"),
     ),
     "urma": Settings(guarding=_JUDGED),
@@ -310,7 +310,7 @@ METHODS = {
     ),
 }  # fmt: skip
 DEFAULT_METHOD = "urma-plus"
-# A student is new to its task, so its BatchNorm trains, nothing is frozen or anchored, and the rate is high.
+# A student is new to its task, so its BatchNorm trains, nothing is anchored, and the rate is high.
 DISTILLING = Settings(
     METHODS[DEFAULT_METHOD].length,
     METHODS[DEFAULT_METHOD].cropping,

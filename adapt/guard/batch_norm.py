@@ -13,7 +13,7 @@ from urma.adapt.inference.predictor import Predictor
 from urma.system.progress import track
 
 AMOUNTS = 0, 0.25, 0.5, 0.75, 1
-_NEARLY = 0.975
+_NEARLY = 0.975  # of the best rating. The source statistics stay if they reach this
 
 
 def choose_amount(
@@ -23,7 +23,7 @@ def choose_amount(
     numbers: Sequence[int],
     features: Tensor | None,
 ) -> float:
-    """The least whose labels rate about as well as any's: by separability, or else by stability."""
+    """That whose labels rate best, by separability or else by stability. It is 0 if they hardly gain."""
     classes, batches = len(source.model.classes), list(map(frames.pixels, frames.batches(numbers)))
     components = None if features is None else principal_components(features)
 
@@ -37,4 +37,5 @@ def choose_amount(
         each: rating(with_statistics(source, target, each))
         for each in track(AMOUNTS, "Choosing BatchNorm statistics")
     }
-    return min(each for each in AMOUNTS if found[each] >= _NEARLY * max(found.values()))
+    best = max(AMOUNTS, key=found.__getitem__)
+    return best if found[0] < _NEARLY * found[best] else 0

@@ -46,7 +46,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Their loss weight times 100": {"uncertainty_weight": 10.0},
     "That, with 10% dropout": {"uncertainty_weight": 10.0, "dropout": 0.1},
     "No edges": {"edge_passes": 0},
-    "No thresholds": {"max_threshold": 0.0},
+    "Thresholds in place of soft labels": {"sharpness": 0.0},
+    "No pull towards the starting weights": {"anchor": 0.0},
     "No Dice loss": {"dice_weight": 0.0},
 }
 

@@ -42,6 +42,11 @@ def _mean(found: Sequence[Result]) -> str:
     return f"{statistics.fmean(map(miou, found)):.1f}" if found else _NOT_RUN
 
 
+def _by_seed(found: Sequence[Result]) -> str:
+    scores = [f"{miou(each):.1f}" for each in sorted(found, key=lambda each: each["seed"])]
+    return _mean(found) + f" ({', '.join(scores)})" * (len(scores) > 1)
+
+
 def headline(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
     rows = [["Network", "Frames", "Before", "After"]]
     for network, target in ROWS:
@@ -56,10 +61,10 @@ def presets(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
         then = _of(earlier, network, target, DEFAULT_METHOD)
         now = [_of(results, network, target, name) for name in _COLUMNS]
         source = next((f"{each['checkpoints'][0]['miou']:.1f}" for each in (*now[0], *then)), _NOT_RUN)
-        rows.append([network, str(target), source, *map(_mean, (then, *now))])
+        rows.append([network, str(target), source, _mean(then), *map(_by_seed, now)])
         if count := LABELS.get((network, target)):
             now = [_of(results, network, target, with_labels(name, count)) for name in _COLUMNS]
-            rows.append([network, f"{target}, {count} picked labels", source, _NOT_RUN, *map(_mean, now)])
+            rows.append([network, f"{target}, {count} picked labels", source, _NOT_RUN, *map(_by_seed, now)])
     return rows
 
 
@@ -74,7 +79,7 @@ def methods(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
 
 def ingredients(results: Sequence[Result], earlier: Sequence[Result]) -> Table:
     def scores(name: str) -> dict[int, float]:
-        return {each["seed"]: each["checkpoints"][-1]["miou"] for each in earlier if each["name"] == name}
+        return {each["seed"]: each["checkpoints"][-1]["miou"] for each in results if each["name"] == name}
 
     rows, whole = [["Run", "mIoU", "Against the default, by seed"]], scores(next(iter(VARIANTS)))
     for name in filter(scores, VARIANTS):

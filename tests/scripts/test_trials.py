@@ -68,7 +68,7 @@ def test_the_manuals_tables_are_those_of_the_results_file_and_of_todays_guard():
     assert [tables.fill(page, DOCS / "results") for page in pages] == pages
 
 
-@pytest.mark.parametrize("plan", ["defaults", "guard"])
+@pytest.mark.parametrize("plan", ["defaults", "accurate", "guard", "ingredients"])
 def test_the_published_runs_had_todays_settings(plan):
     trials = [trial for trial in PLANS[plan]() if trial.key in PUBLISHED]
     assert trials

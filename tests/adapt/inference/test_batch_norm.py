@@ -41,6 +41,17 @@ def test_the_chosen_amount_is_larger_on_a_new_domain_than_on_the_source(model_fi
     assert same < 0.5 < new
 
 
+@pytest.mark.parametrize(
+    ("ratings", "chosen"),
+    [([11, 17.6, 21.4, 21.5, 21.1], 0.75), ([69.8, 70.7, 70.9, 70.6, 70], 0), ([0, 0, 0, 0, 0], 0)],
+)
+def test_the_best_amount_is_taken_only_if_moving_pays(model_file, frames, monkeypatch, ratings, chosen):
+    source, given = Predictor(load_model(model_file), CPU), iter(ratings)
+    monkeypatch.setattr("urma.adapt.guard.batch_norm.stability", lambda *_: next(given))
+    target = measure_statistics(source, frames, range(4))
+    assert choose_amount(source, target, frames, range(4), None) == chosen
+
+
 def test_a_layer_that_never_runs_keeps_its_statistics(model_file, frames):
     model = load_model(model_file)
     model.network.spare = nn.BatchNorm2d(4).eval()

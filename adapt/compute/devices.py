@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ _DEVICE_STORE = 1 / 10  # of a GPU's memory
 _CPU_PIXELS, _GPU_PIXELS = 1 << 17, 1 << 22  # in a batch. On a CPU, more only overflow its caches
 _BYTES_A_PIXEL = 8192  # that a large network may need, with its scores
 _LARGEST_BATCH = 32
+_VECTOR = 16  # channels that oneDNN takes together with AVX-512
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _LARGEST_REUSED = -1, -3, 32 << 20  # mallopt's options, and its limit
 
 
@@ -95,6 +96,17 @@ class Compute:
                     switch.allow_tf32 = False  # type: ignore[union-attr]
             yield
 
+    def spoils_gradients(self, output: Tensor) -> bool:
+        """Whether torch 2.13 could give a layer behind this output garbage for a gradient.
+
+        On a CPU in channels-last bf16, it does that at some sizes to a dilated convolution whose
+        input channels, in each group, do not fill whole vectors.
+        """
+        if self.is_gpu or self.precision != "bf16" or not self.channels_last:
+            return False
+        dilated = (node for node in _convolutions(output) if max(node._saved_dilation) > 1)
+        return any(node._saved_weight.shape[1] % _VECTOR for node in dilated)
+
     def scaler(self) -> torch.GradScaler:
         return torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
 
@@ -157,25 +169,27 @@ def reusing_memory() -> Iterator[None]:
         libc.malloc_trim(0)
 
 
-def fastest_first(network: nn.Module, device: torch.device, precision: str) -> list[Compute]:
-    """The ways in which this hardware could run the network. The network may refuse some."""
+def fastest_first(device: torch.device, precision: str) -> list[Compute]:
+    """The ways in which this hardware could run a network. The network may refuse some."""
     if device.type == "cuda":
         channels_last = torch.cuda.get_device_capability(device) >= (7, 0)
         fastest = "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
     else:
         channels_last = "avx512f" in hardware.features()  # with AVX2 alone it is the slower layout
         fastest = "bf16" if precision == "auto" and _bf16_pays() else "fp32"
-        if "bf16" in (fastest, precision) and _has_dilated_depthwise(network):
-            channels_last = False
     precisions = (fastest, "fp32") if precision == "auto" else (precision,)
     choices = (Compute(device, name, layout) for name in precisions for layout in (channels_last, False))
     return list(dict.fromkeys(choices))
 
 
-def _has_dilated_depthwise(network: nn.Module) -> bool:
-    """At some sizes, torch 2.13 on a CPU gives such a layer garbage for a gradient in channels-last bf16."""
-    layers = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
-    return any(layer.groups > 1 and max(layer.dilation) > 1 for layer in layers)
+def _convolutions(output: Tensor) -> Iterator[Any]:
+    """The autograd node of each one behind the output, whether or not a module ran it."""
+    seen, waiting = set(), [output.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [before for before, _ in node.next_functions]
+    return (node for node in seen if node.name() == "ConvolutionBackward0")
 
 
 @cache

@@ -46,7 +46,7 @@ class Predictor:
 
 def pick_compute(model: Model, size: Size, device: torch.device, precision: str = "auto") -> Compute:
     """The fastest way that this hardware has and that this network can take."""
-    for compute in fastest_first(model, device, precision):
+    for compute in fastest_first(device, precision):
         if compute == Compute(device) or _works(model, size, compute):
             return compute
     raise UsageError(f"The network of {model.file.path} fails in {precision}. Leave out --precision.")
@@ -57,6 +57,8 @@ def _works(model: Model, size: Size, compute: Compute) -> bool:
     try:
         with compute.autocast():
             logits = compute.place(model.clone().requires_grad_())(compute.put(model.trial(size)))
+        if compute.spoils_gradients(logits):
+            return False
         logits.float().mean().backward()
     except (RuntimeError, TypeError) as error:
         if isinstance(error, torch.OutOfMemoryError) or lacking_memory(error):

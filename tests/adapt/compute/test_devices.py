@@ -50,19 +50,34 @@ def test_a_network_that_calls_view_keeps_the_plain_layout(model_file, processor,
     assert pick_compute(load_model(model_file), SIZE, CPU) == Compute(CPU, "fp32", False)
 
 
-def test_a_dilated_depthwise_layer_gets_true_gradients_in_bf16(model_file, processor):
+class Dilated(torch.nn.Module):
+    """It goes before a network, and holds no Conv2d that is dilated."""
+
+    def __init__(self, channels, groups):
+        super().__init__()
+        self.groups, self.widen = groups, torch.nn.Conv2d(3, channels, 1)
+        self.weight = torch.nn.Parameter(torch.randn(channels, channels // groups, 3, 3) / channels)
+
+    def forward(self, image):
+        return torch.nn.functional.conv2d(self.widen(image), self.weight, None, 1, 2, 2, self.groups)[:, :3]
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "channels_last"), [(32, 32, False), (25, 1, False), (48, 2, False), (64, 1, True)]
+)
+def test_a_dilated_layer_gets_true_gradients_in_bf16(model_file, processor, channels, groups, channels_last):
     processor("avx2", "avx512f")
-    model = load_model(model_file)
-    model.network.extra = layer = torch.nn.Conv2d(32, 32, 3, padding=2, dilation=2, groups=32)
+    model, layer = load_model(model_file), Dilated(channels, groups)
+    model.network.backbone.insert(0, layer)
     chosen = pick_compute(model, SIZE, CPU, "bf16")
-    assert chosen == Compute(CPU, "bf16", False)
+    assert chosen == Compute(CPU, "bf16", channels_last)
 
     def gradient(compute):
         with compute.autocast():
             outputs = compute.place(layer)(compute.put(maps))
         return torch.autograd.grad(outputs.float().square().sum(), layer.weight)[0]
 
-    maps = torch.randn(4, 32, 32, 40, generator=torch.Generator().manual_seed(0))
+    maps = torch.randn(4, 3, 32, 40, generator=torch.Generator().manual_seed(0))
     true = gradient(Compute(CPU))
     assert (gradient(chosen) - true).norm() < 0.02 * true.norm()
 

@@ -97,9 +97,11 @@ def test_the_guide_to_a_large_aerial_image_works_as_typed(urma, monkeypatch):
     with open_raster(Path("masks/north.tif")) as mask:
         np.testing.assert_array_equal(mask.read(1), labels)
         assert {"crs": mask.crs, "transform": mask.transform} == on_a_map()
-    found = json.loads(Path("runs/survey/bench/coast/report.json").read_text())["rows"]
-    assert {row["miou"] for row in found} == {100}
-    assert {"torch", "onnxruntime"} <= {row["backend"] for row in found}
+    report = json.loads(Path("runs/survey/bench/coast/report.json").read_text())
+    # bf16 cannot tell these 12-bit levels apart, so where a processor has it, bench must pass it over.
+    assert {row["miou"] for row in report["rows"] if row["precision"] != "bf16"} == {100}
+    assert report["advice"][0]["recommended"]["miou"] == 100
+    assert {"torch", "onnxruntime"} <= {row["backend"] for row in report["rows"]}
     with Segmenter("runs/survey") as segment:
         np.testing.assert_array_equal(segment(frame), labels)
         assert segment.info.to_metadata().items() >= {("urma.bits", "12"), ("urma.tile", "32x32")}
